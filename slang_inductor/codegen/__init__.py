@@ -1,0 +1,1 @@
+"""Kernel + Schedule + Capabilities to Slang text. Pure functions."""

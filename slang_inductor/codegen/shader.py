@@ -1,0 +1,12 @@
+"""What the code generator hands to a toolchain."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Shader:
+    """Slang source with one entry point, called `name`, for groups of `threads` threads."""
+
+    name: str
+    source: str
+    threads: int

@@ -1,0 +1,33 @@
+"""The package's errors. Each message names the cause and the cure."""
+
+
+class SlangError(RuntimeError):
+    """Base of the package's own errors."""
+
+
+class OptionError(SlangError, ValueError):
+    """An option or mode is unknown, or its value is not allowed."""
+
+
+class TargetError(SlangError):
+    """A target cannot start here, or does not fit the tensors."""
+
+
+class UnsupportedError(SlangError):
+    """The program or the installed torch is outside what the compiler handles."""
+
+
+class CompileError(SlangError):
+    """Slang, NVRTC or the C++ compiler rejected a kernel."""
+
+
+class DeviceError(SlangError):
+    """A driver call failed."""
+
+
+class KernelAssertionError(SlangError):
+    """A check inside a kernel failed."""
+
+
+class KernelIndexError(KernelAssertionError, IndexError):
+    """A kernel met an index outside its tensor."""

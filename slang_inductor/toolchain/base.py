@@ -1,0 +1,59 @@
+"""What the three toolchains share: the cache key, error reports and parallel builds."""
+
+import abc
+import functools
+import os
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from slang_inductor import stats
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import CompileError
+from slang_inductor.toolchain import cache, slang
+
+COMMON_FLAGS = ("-fp-mode", "precise", "-line-directive-mode", "none")
+
+
+@functools.cache
+def _sources_digest() -> str:
+    """Covers the shader library, and this package's flags, preludes and SPIR-V edits."""
+    here = Path(__file__).parent
+    files = [*slang.SHADERS.rglob("*.slang"), *here.glob("*.py"), *here.glob("*.h")]
+    return cache.digest(*(path.read_bytes() for path in sorted(files)))
+
+
+class Toolchain(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def identity(self) -> object:
+        """Everything outside this package and the source that affects a binary."""
+
+    @abc.abstractmethod
+    def _compile(self, shader: Shader) -> bytes: ...
+
+    def build(self, shaders: Sequence[Shader]) -> list[bytes]:
+        """Returns each shader's binary. Those not in the cache compile in parallel."""
+        common = (slang.version(), _sources_digest(), self.identity)
+        keys = {shader: cache.digest(common, shader) for shader in shaders}
+        binaries = {shader: binary for shader, key in keys.items() if (binary := cache.load(key))}
+        missing = [shader for shader in keys if shader not in binaries]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            built = pool.map(lambda shader: self._build_one(shader, keys[shader]), missing)
+            binaries.update(zip(missing, built, strict=True))
+        stats.totals.kernels_compiled += len(missing)
+        return [binaries[shader] for shader in shaders]
+
+    def _build_one(self, shader: Shader, key: str) -> bytes:
+        try:
+            binary = self._compile(shader)
+        except CompileError as error:
+            saved = Path(tempfile.mkdtemp(prefix="slang-inductor-")) / f"{shader.name}.slang"
+            saved.write_text(shader.source, encoding="utf-8")
+            raise CompileError(
+                f"Kernel {shader.name} did not compile. Its source is saved as {saved}; "
+                f"attach that file to a bug report.\n{error}"
+            ) from None
+        cache.store(key, binary)
+        return binary

@@ -1,0 +1,63 @@
+"""Slang to C++, and through the system's compiler to a shared library."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import CompileError, TargetError
+from slang_inductor.toolchain import slang
+from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
+
+_PRELUDE = Path(__file__).with_name("cpp_prelude.h")
+
+ENTRY_POINT = "run_groups"
+
+# This is the callback of torch_parallel_for. `flatten` lets loops vectorise across library calls.
+_ENTRY = """
+extern "C" __attribute__((flatten)) void {entry}(int64_t begin, int64_t end, void* arguments) {{
+    ComputeVaryingInput groups = {{{{uint32_t(begin), 0, 0}}, {{uint32_t(end), 1, 1}}}};
+    {kernel}(&groups, &arguments, nullptr);
+}}
+"""
+
+_FLAGS = (
+    *("-O3", "-march=native", "-std=c++17", "-w", "-fPIC", "-x", "c++"),
+    *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
+)
+
+
+class CppToolchain(Toolchain):
+    def __init__(self) -> None:
+        self.command = shlex.split(os.environ.get("CXX") or "c++")
+        try:
+            # The predefined macros spell out the compiler's version and what `native` means.
+            self._macros = self._run("-dM", "-E", source="")
+        except (OSError, CompileError) as error:
+            raise TargetError(
+                f"The cpu target needs a C++ compiler, and {shlex.join(self.command)} does not "
+                f"run. Install g++ or clang++, or set CXX to one. The system said: {error}"
+            ) from error
+
+    @property
+    def identity(self) -> object:
+        return "cpp", self.command, sorted(self._macros.splitlines())
+
+    def _run(self, *arguments: str, source: str) -> str:
+        command = [*self.command, *_FLAGS, "-", *arguments]
+        done = subprocess.run(
+            command, input=source, capture_output=True, encoding="utf-8", errors="replace"
+        )
+        if done.returncode:
+            raise CompileError(done.stderr or f"exit status {done.returncode}")
+        return done.stdout
+
+    def _compile(self, shader: Shader) -> bytes:
+        code = slang.translate(shader.source, ("-target", "cpp", "-DCPU", *COMMON_FLAGS)).decode()
+        entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder) / "kernel.so"
+            self._run("-shared", "-o", str(library), source=_PRELUDE.read_text() + code + entry)
+            return library.read_bytes()

@@ -1,0 +1,50 @@
+// What Slang's C++ output needs, given that our shader library reaches libm through intrinsics.
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define SLANG_PRELUDE_EXPORT static
+#define SLANG_UNROLL
+#define SLANG_INFINITY __builtin_inff()
+
+template <typename T, size_t N>
+struct FixedArray {
+    T elements[N];
+    const T& operator[](ptrdiff_t i) const { return elements[i]; }
+    T& operator[](ptrdiff_t i) { return elements[i]; }
+};
+
+template <typename T, int N>
+struct Vector;
+template <typename T>
+struct Vector<T, 2> {
+    T x, y;
+};
+template <typename T>
+struct Vector<T, 3> {
+    T x, y, z;
+};
+template <typename T>
+struct Vector<T, 4> {
+    T x, y, z, w;
+};
+
+template <typename To, typename From>
+static inline To slang_bit_cast(From value) {
+    To result;
+    __builtin_memcpy(&result, &value, sizeof(To));
+    return result;
+}
+
+#define U32_asfloat slang_bit_cast<float, uint32_t>
+#define I32_asfloat slang_bit_cast<float, int32_t>
+#define F32_asuint slang_bit_cast<uint32_t, float>
+#define F32_asint slang_bit_cast<int32_t, float>
+
+struct ComputeThreadVaryingInput {
+    Vector<uint32_t, 3> groupID, groupThreadID;
+};
+
+struct ComputeVaryingInput {
+    Vector<uint32_t, 3> startGroupID, endGroupID;
+};

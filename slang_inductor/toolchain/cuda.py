@@ -1,0 +1,57 @@
+"""Slang to CUDA C++, and through NVRTC to a cubin."""
+
+from pathlib import Path
+from typing import Any
+
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import CompileError, TargetError
+from slang_inductor.toolchain import slang
+from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
+
+_PRELUDE = Path(__file__).with_name("cuda_prelude.h")
+
+
+def _load_nvrtc() -> tuple[Any, tuple[int, int]]:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise TargetError(
+            "The cuda target needs NVRTC, which did not load. Install a CUDA build of torch, or "
+            f"run `pip install 'cuda-bindings[all]'`. The loader said: {error}"
+        ) from error
+    return nvrtc, (major, minor)
+
+
+class CudaToolchain(Toolchain):
+    def __init__(self, compute_capability: tuple[int, int]) -> None:
+        self._nvrtc, self.nvrtc_version = _load_nvrtc()
+        self._architecture = "sm_{}{}".format(*compute_capability)
+
+    @property
+    def identity(self) -> object:
+        return "cuda", self.nvrtc_version, self._architecture
+
+    def _compile(self, shader: Shader) -> bytes:
+        code = slang.translate(shader.source, ("-target", "cuda", "-DCUDA", *COMMON_FLAGS))
+        # Slang emits no bound, and a large group may then need more registers than exist.
+        code = code.replace(
+            b"__global__ void", b"__global__ __launch_bounds__(%d) void" % shader.threads
+        )
+        # Eager rounds after every op, so a product must not fuse with the next op's sum.
+        options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]
+        nvrtc = self._nvrtc
+        source = _PRELUDE.read_bytes() + code
+        _, program = nvrtc.nvrtcCreateProgram(source, f"{shader.name}.cu".encode(), 0, [], [])
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+            if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+                log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+                nvrtc.nvrtcGetProgramLog(program, log)
+                raise CompileError(f"{status.name}: {log[:-1].decode(errors='replace')}")
+            cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+            nvrtc.nvrtcGetCUBIN(program, cubin)
+            return bytes(cubin)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,83 @@
+"""Slang to SPIR-V, with float arithmetic made to follow IEEE 754."""
+
+import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.toolchain import slang
+from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
+
+_HEADER_WORDS = 5
+
+# Numbers from the SPIR-V specification.
+_OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY, _OP_TYPE_FLOAT = 15, 16, 17, 22
+_OP_DECORATE, _NO_CONTRACTION = 71, 42
+_FLOAT_ARITHMETIC = {127, 129, 131, 133, 136}  # negate, add, subtract, multiply, divide
+_PRESERVE_SPECIALS = (4466, 4461)  # SignedZeroInfNanPreserve: the capability and the mode
+_PRESERVE_DENORMALS = (4464, 4459)  # DenormPreserve
+
+
+@dataclass(frozen=True)
+class FloatControls:
+    """The float widths, in bits, for which a device offers each execution mode."""
+
+    specials: tuple[int, ...] = ()
+    denormals: tuple[int, ...] = ()
+
+
+def _instructions(words: "array.array[int]") -> Iterator[list[int]]:
+    """Yields each instruction as its opcode followed by its operands."""
+    at = _HEADER_WORDS
+    while at < len(words):
+        length, opcode = divmod(words[at], 1 << 16)
+        yield [opcode, *words[at + 1 : at + length]]
+        at += length
+
+
+def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
+    """Forbids the driver to fuse or reorder float ops, or to assume that values are finite.
+
+    Slang's precise mode does neither, and `spirv_asm` would turn every `a * b` into a call.
+    """
+    words = array.array("I", module)
+    code = list(_instructions(words))
+    entry = next(each[2] for each in code if each[0] == _OP_ENTRY_POINT)
+    widths = {each[2] for each in code if each[0] == _OP_TYPE_FLOAT}
+    # Keyed by the opcode of the section that they join.
+    additions: dict[int, list[list[int]]] = {
+        _OP_CAPABILITY: [],
+        _OP_EXECUTION_MODE: [],
+        _OP_DECORATE: [[each[2], _NO_CONTRACTION] for each in code if each[0] in _FLOAT_ARITHMETIC],
+    }
+    for (capability, mode), offered in (
+        (_PRESERVE_SPECIALS, controls.specials),
+        (_PRESERVE_DENORMALS, controls.denormals),
+    ):
+        if wanted := sorted(widths.intersection(offered)):
+            additions[_OP_CAPABILITY].append([capability])
+            additions[_OP_EXECUTION_MODE] += [[entry, mode, width] for width in wanted]
+
+    result = words[:_HEADER_WORDS]
+    for opcode, *own_operands in code:
+        for operands in (*additions.pop(opcode, ()), own_operands):
+            result.extend(((len(operands) + 1) << 16 | opcode, *operands))
+    return result.tobytes()
+
+
+@dataclass(frozen=True)
+class SpirvToolchain(Toolchain):
+    """`defines` tell the shader library what the device has."""
+
+    defines: tuple[str, ...] = ()
+    controls: FloatControls = FloatControls()
+
+    @property
+    def identity(self) -> object:
+        return self
+
+    def _compile(self, shader: Shader) -> bytes:
+        defines = (f"-D{name}" for name in ("VULKAN", *self.defines))
+        # The driver optimises anyway, and Slang's optimiser would fold floats before our edit.
+        flags = ("-target", "spirv", "-O0", *defines, *COMMON_FLAGS)
+        return with_ieee_arithmetic(slang.translate(shader.source, flags), self.controls)
