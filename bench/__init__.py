@@ -1,0 +1,1 @@
+"""Benchmarks of eager, Inductor and Slang side by side. See `python -m bench --help`."""
