@@ -5,18 +5,13 @@
 // portable code throughout: its own functions are loose, undefined at special values and absent for
 // double. That code does not rely on `fma` being fused, and its float instances never use double.
 //
-// An error bound in a comment is in ulp and holds for both widths on all targets. It covers normal
-// numbers: Vulkan may flush subnormal arguments and results to zero.
+// A bound in ulp is the distance from the correctly rounded result, for both widths on all targets.
+// It covers normal numbers: Vulkan may flush subnormal arguments and results to zero.
 //
 // `quick` trades accuracy for speed, for results that are rounded to 16 bits.
 module math;
 
-__include "math/format.slang";
-__include "math/wide.slang";
-__include "math/basic.slang";
-__include "math/division.slang";
-__include "math/exponential.slang";
-__include "math/logarithm.slang";
-__include "math/trigonometry.slang";
-__include "math/special.slang";
+__include "math/shared.slang";
+__include "math/float.slang";
+__include "math/double.slang";
 __include "math/quick.slang";

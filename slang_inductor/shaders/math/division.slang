@@ -2,11 +2,8 @@
 //
 // LOOSE_DIVISION marks a Vulkan device whose division and square root are approximate, and whose
 // fma is fused. There Newton steps on exact residuals recover the correctly rounded result.
-implementing math;
 
-public namespace math {
-
-public T divide<T : Real>(T x, T y) {
+public T divide(T x, T y) {
 #ifdef LOOSE_DIVISION
     // Scaling both keeps the reciprocal and the residual in the normal range.
     let large = T.powerOfTwo(T.MAX_EXPONENT / 2);
@@ -19,67 +16,73 @@ public T divide<T : Real>(T x, T y) {
     let estimate = T(1) / b;
     var inverse = fma(fma(-b, estimate, T(1)), estimate, estimate);
     // Vulkan promises a double only the precision of a float.
-    if (T is double) inverse = fma(fma(-b, inverse, T(1)), inverse, inverse);
-    let rough = a * inverse;
-    return isFiniteNonzero(rough) ? fma(fma(-b, rough, a), inverse, rough) : a * estimate;
+    if (!IS_FLOAT) inverse = fma(fma(-b, inverse, T(1)), inverse, inverse);
+    // Newton's step can round the wrong way for one divisor: that whose digits are all ones.
+    if (b.significand() == T(2) - T.powerOfTwo(1 - T.DIGITS))
+        inverse = T.fromBits(inverse.bits() | 1);
+    let rough = a * (isFiniteNonzero(b) ? inverse : estimate);
+    return isFiniteNonzero(rough) ? fma(fma(-b, rough, a), inverse, rough) : rough;
 #else
     return x / y;
 #endif
 }
 
-public T sqrt<T : Real>(T x) {
+public T sqrt(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "sqrt($0)";
-    case cpp: __intrinsic_asm "LIBM(sqrt)($0)";
+    case cuda: __intrinsic_asm "sqrt";
+    case cpp: __intrinsic_asm LIBM(sqrt);
     default:
 #ifdef LOOSE_DIVISION
         let small = x < T.powerOfTwo(-T.MAX_EXPONENT / 2);
         let a = small ? x * T.powerOfTwo(4 * T.DIGITS) : x;
         var inverse = ::rsqrt(a);
-        if (T is double) inverse *= fma(T(-0.5) * a * inverse, inverse, T(1.5));
+        if (!IS_FLOAT) inverse *= fma(T(-0.5) * a * inverse, inverse, T(1.5));
         var root = a * inverse;
         root = fma(fma(-root, root, a), T(0.5) * inverse, root);
-        root = fma(fma(-root, root, a), T(0.5) * inverse, root);
+        // Tuckerman's test decides the last digit.
+        let below = T.fromBits(root.bits() - 1);
+        let above = T.fromBits(root.bits() + 1);
+        root = fma(-below, root, a) <= T(0) ? below : fma(-above, root, a) > T(0) ? above : root;
         root = small ? root * T.powerOfTwo(-2 * T.DIGITS) : root;
-        return x < T(0) ? nan<T>() : isFiniteNonzero(x) ? root : x;
+        return x < T(0) ? T.nan() : isFiniteNonzero(x) ? root : x;
 #else
-        return x < T(0) ? nan<T>() : ::sqrt(x);
+        return x < T(0) ? T.nan() : ::sqrt(x);
 #endif
     }
 }
 
 // 2 ulp.
-public T rsqrt<T : Real>(T x) {
+public T rsqrt(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "rsqrt($0)";
+    case cuda: __intrinsic_asm "rsqrt";
     case cpp: return T(1) / sqrt(x);
     default:
-        if (T is double) return divide(T(1), sqrt(x));
-        return x > T(0) ? ::rsqrt(x) : x == T(0) ? copysign(infinity<T>(), x) : nan<T>();
+        if (!IS_FLOAT) return divide(T(1), sqrt(x));
+        return x > T(0) ? ::rsqrt(x) : x == T(0) ? copysign(T.infinity(), x) : T.nan();
     }
 }
 
 // 3 ulp.
-public T hypot<T : Real>(T x, T y) {
+public T hypot(T x, T y) {
     __target_switch {
-    case cuda: __intrinsic_asm "hypot($0, $1)";
-    case cpp: __intrinsic_asm "LIBM(hypot)($0, $1)";
+    case cuda: __intrinsic_asm "hypot";
+    case cpp: __intrinsic_asm LIBM(hypot);
     default:
         let n = within(atLeast(abs(x), abs(y)).exponent(), T.MAX_EXPONENT - 1);
         let a = x * T.powerOfTwo(-n);
         let b = y * T.powerOfTwo(-n);
-        return isinf(x) || isinf(y) ? infinity<T>() : sqrt(fma(a, a, b * b)) * T.powerOfTwo(n);
+        return isinf(x) || isinf(y) ? T.infinity() : sqrt(fma(a, a, b * b)) * T.powerOfTwo(n);
     }
 }
 
 // Exact, with the sign of x.
-public T fmod<T : Real>(T x, T y) {
+public T fmod(T x, T y) {
     __target_switch {
-    case cuda: __intrinsic_asm "fmod($0, $1)";
-    case cpp: __intrinsic_asm "LIBM(fmod)($0, $1)";
+    case cuda: __intrinsic_asm "fmod";
+    case cpp: __intrinsic_asm LIBM(fmod);
     default:
         if (abs(x) < abs(y)) return x;
-        if (!isFiniteNonzero(x) || !isFiniteNonzero(y)) return nan<T>();
+        if (!isFiniteNonzero(x) || !isFiniteNonzero(y)) return T.nan();
         // Long division of the significands, by as many bits a step as 64 have room for.
         int xExponent, yExponent;
         var rest = integerSignificand(x, xExponent);
@@ -95,7 +98,7 @@ public T fmod<T : Real>(T x, T y) {
 }
 
 // |x| is the result times 2^exponent.
-internal uint64_t integerSignificand<T : Real>(T x, out int exponent) {
+internal uint64_t integerSignificand(T x, out int exponent) {
     let one = 1ll << (T.DIGITS - 1);
     let fraction = decompose(x, exponent).bits() & (one - 1);
     exponent -= T.DIGITS - 1;
@@ -103,14 +106,14 @@ internal uint64_t integerSignificand<T : Real>(T x, out int exponent) {
 }
 
 // With the sign of y, as torch.remainder.
-public T remainder<T : Real>(T x, T y) {
+public T remainder(T x, T y) {
     let rest = fmod(x, y);
     return rest != T(0) && (rest < T(0)) != (y < T(0)) ? rest + y : rest;
 }
 
 // The quotient that goes with `remainder`. floor(x / y) is one too large where x / y rounds up to
 // a whole number.
-public T floorDivide<T : Real>(T x, T y) {
+public T floorDivide(T x, T y) {
     let rest = fmod(x, y);
     var quotient = divide(x - rest, y);
     if (rest != T(0) && (rest < T(0)) != (y < T(0))) quotient -= T(1);
@@ -118,6 +121,4 @@ public T floorDivide<T : Real>(T x, T y) {
     if (quotient == T(0)) return signbit(x) == signbit(y) ? abs(quotient) : -abs(quotient);
     let whole = floor(quotient);
     return quotient - whole > T(0.5) ? whole + T(1) : whole;
-}
-
 }

@@ -1,10 +1,7 @@
 // Logarithms, and the functions built on them.
-implementing math;
-
-public namespace math {
 
 // Finds n and f such that x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2). Returns f.
-internal T reduceByTwo<T : Real>(T x, out T n) {
+internal T reduceByTwo(T x, out T n) {
     int exponent;
     let significand = decompose(x, exponent);
     let high = significand > T(1.4142135);
@@ -13,151 +10,146 @@ internal T reduceByTwo<T : Real>(T x, out T n) {
 }
 
 // With s = f / (2 + f) and z = s^2, log(1 + f) = 2 atanh(s) = s (2 + z (2/3 + atanhTail(z))).
-internal T atanhTail<T : Real>(T z) {
+internal T atanhTail(T z) {
     // 2/5 + 2z/7 + 2z^2/9 + ... on [0, 0.0295]
     const float c32[] = { 0.40000153, 0.28547075, 0.23420255 };
     const double c64[] = {
         0.4000000000000229l, 0.28571428570082774l, 0.2222222252306377l, 0.18181784080903673l,
         0.15386770999547017l, 0.1325648903383481l, 0.13199469741930325l,
     };
-    return z * polynomial(z, c32, c64);
+    return z * polynomial(z, PER_WIDTH(c32, c64));
 }
 
-internal T log1pReduced<T : Real>(T f) {
+internal T log1pReduced(T f) {
     let s = divide(f, T(2) + f);
     let z = s * s;
     // 2s = f - sf, which makes the leading term exact.
-    return fma(s, fma(z, T.of(2.0l / 3.0l) + atanhTail(z), -f), f);
+    return fma(s, fma(z, T(2.0l / 3.0l) + atanhTail(z), -f), f);
 }
 
 // log |x|, to some twelve digits more than T has.
-internal Wide<T> logWide<T : Real>(T x) {
+internal Wide<T> logWide(T x) {
     T n;
     let f = reduceByTwo(x, n);
     let divisor = exactSum(T(2), f);
     let quotient = divide(f, divisor.hi);
-    let back = divisor.times(Wide<T>(quotient, T(0)));
+    let back = times(divisor, widen(quotient));
     let s = Wide<T>(quotient, (f - back.hi - back.lo) / divisor.hi);
 
-    let z = s.times(s);
-    let twoThirds = Wide<T>(T.of(2.0l / 3.0l), perWidth<T>(-1.9868216e-08, 3.700743415417188e-17l));
-    let series = z.times(twoThirds.plus(Wide<T>(atanhTail(z.hi), T(0))));
-    let reduced = s.times(Wide<T>(T(2), T(0)).plus(series));
-    return exactSum(n * ln2Head<T>(), n * ln2Tail<T>()).plus(reduced);
+    let z = times(s, s);
+    let twoThirds = Wide<T>(T(2.0l / 3.0l), PER_WIDTH(-1.9868216e-08, 3.700743415417188e-17l));
+    let series = times(z, plus(twoThirds, widen(atanhTail(z.hi))));
+    let reduced = times(s, plus(widen(T(2)), series));
+    return plus(exactSum(n * T.LN2_HEAD, n * T.LN2_TAIL), reduced);
 }
 
 // A logarithm of x, given its value for the case that x is positive and finite.
-internal T withLogLimits<T : Real>(T x, T ordinary) {
-    let outside = x == T(0) ? -infinity<T>() : nan<T>();
-    let inside = x < infinity<T>() ? ordinary : x;
+internal T withLogLimits(T x, T ordinary) {
+    let outside = x == T(0) ? -T.infinity() : T.nan();
+    let inside = x < T.infinity() ? ordinary : x;
     return x > T(0) ? inside : outside;
 }
 
 // 2 ulp.
-public T log<T : Real>(T x) {
+public T log(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "log($0)";
+    case cuda: __intrinsic_asm "log";
     default:
         T n;
         let reduced = log1pReduced(reduceByTwo(x, n));
-        return withLogLimits(x, fma(n, ln2Head<T>(), fma(n, ln2Tail<T>(), reduced)));
+        return withLogLimits(x, fma(n, T.LN2_HEAD, fma(n, T.LN2_TAIL, reduced)));
     }
 }
 
 // 3 ulp, and exact for powers of two.
-public T log2<T : Real>(T x) {
+public T log2(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "log2($0)";
+    case cuda: __intrinsic_asm "log2";
     default:
         T n;
         let reduced = log1pReduced(reduceByTwo(x, n));
-        return withLogLimits(x, fma(reduced, T.of(LOG2_E), n));
+        return withLogLimits(x, fma(reduced, T(LOG2_E), n));
     }
 }
 
 // 3 ulp. The portable code is exact for powers of ten.
-public T log10<T : Real>(T x) {
+public T log10(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "log10($0)";
-    case cpp: __intrinsic_asm "LIBM(log10)($0)";
+    case cuda: __intrinsic_asm "log10";
+    case cpp: __intrinsic_asm LIBM(log10);
     default:
-        let rounding = perWidth<T>(-1.010305e-08, 1.098319650216765e-17l);
-        let result = logWide(x).times(Wide<T>(T.of(0.4342944819032518l), rounding));
+        let rounding = PER_WIDTH(-1.010305e-08, 1.098319650216765e-17l);
+        let result = times(logWide(x), Wide<T>(T(0.4342944819032518l), rounding));
         return withLogLimits(x, result.hi + result.lo);
     }
 }
 
 // 2 ulp.
-public T log1p<T : Real>(T x) {
+public T log1p(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "log1p($0)";
+    case cuda: __intrinsic_asm "log1p";
     default:
         let sum = exactSum(T(1), x);
         T n;
         let f = reduceByTwo(sum.hi, n);
         // Adds, to first order, what the rounding of 1 + x lost.
-        let small = fma(n, ln2Tail<T>(), divide(sum.lo, sum.hi));
-        let result = withLogLimits(sum.hi, fma(n, ln2Head<T>(), log1pReduced(f) + small));
+        let small = fma(n, T.LN2_TAIL, divide(sum.lo, sum.hi));
+        let result = withLogLimits(sum.hi, fma(n, T.LN2_HEAD, log1pReduced(f) + small));
         return abs(x) < T.powerOfTwo(-T.DIGITS) ? x : result;
     }
 }
 
-// 2 ulp, but 4 for a float on CUDA. The special cases are C99's.
-public T pow<T : Real>(T x, T y) {
+// 4 ulp, of which the portable code needs 2. The special cases are C99's.
+public T pow(T x, T y) {
     __target_switch {
-    case cuda: __intrinsic_asm "pow($0, $1)";
-    case cpp: __intrinsic_asm "LIBM(pow)($0, $1)";
+    case cuda: __intrinsic_asm "pow";
+    case cpp: __intrinsic_asm LIBM(pow);
     default:
         if (x == T(1) || y == T(0)) return T(1);
         if (isnan(x) || isnan(y)) return x + y;
         let whole = trunc(y) == y;
-        if (x < T(0) && !isinf(x) && !whole) return nan<T>();
+        if (x < T(0) && !isinf(x) && !whole) return T.nan();
 
-        var magnitude = (abs(x) > T(1)) == (y > T(0)) ? infinity<T>() : T(0);
+        var magnitude = (abs(x) > T(1)) == (y > T(0)) ? T.infinity() : T(0);
         if (x == T(-1)) magnitude = T(1);
-        else if (isFiniteNonzero(x)) magnitude = expScaled(logWide(x).times(Wide<T>(y, T(0))), 0);
+        else if (isFiniteNonzero(x)) magnitude = expScaled(times(logWide(x), widen(y)), 0);
         let odd = whole && trunc(T(0.5) * y) != T(0.5) * y;
         return odd ? copysign(magnitude, x) : magnitude;
     }
 }
 
-// Above this, x^2 + 1 and x^2 - 1 round to x^2, which may overflow.
-internal static const float SQUARE_DOMINATES = 0x1p28;
-
 // 3 ulp.
-public T asinh<T : Real>(T x) {
+public T asinh(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "asinh($0)";
-    case cpp: __intrinsic_asm "LIBM(asinh)($0)";
+    case cuda: __intrinsic_asm "asinh";
+    case cpp: __intrinsic_asm LIBM(asinh);
     default:
         let a = abs(x);
-        if (a > T(SQUARE_DOMINATES)) return copysign(log(a) + T.of(LN2), x);
+        if (a > T(SQUARE_DOMINATES)) return copysign(log(a) + T(LN2), x);
         return copysign(log1p(a + divide(a * a, T(1) + sqrt(fma(a, a, T(1))))), x);
     }
 }
 
 // 4 ulp.
-public T acosh<T : Real>(T x) {
+public T acosh(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "acosh($0)";
-    case cpp: __intrinsic_asm "LIBM(acosh)($0)";
+    case cuda: __intrinsic_asm "acosh";
+    case cpp: __intrinsic_asm LIBM(acosh);
     default:
-        if (x > T(SQUARE_DOMINATES)) return log(x) + T.of(LN2);
+        if (x > T(SQUARE_DOMINATES)) return log(x) + T(LN2);
         let t = x - T(1);
-        return t < T(0) ? nan<T>() : log1p(t + sqrt(fma(t, t, t + t)));
+        return t < T(0) ? T.nan() : log1p(t + sqrt(fma(t, t, t + t)));
     }
 }
 
 // 3 ulp.
-public T atanh<T : Real>(T x) {
+public T atanh(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "atanh($0)";
-    case cpp: __intrinsic_asm "LIBM(atanh)($0)";
+    case cuda: __intrinsic_asm "atanh";
+    case cpp: __intrinsic_asm LIBM(atanh);
     default:
         let a = abs(x);
-        if (a > T(1)) return nan<T>();
+        if (a > T(1)) return T.nan();
         return copysign(T(0.5) * log1p(T(2) * fma(a, divide(a, T(1) - a), a)), x);
     }
-}
-
 }

@@ -78,7 +78,7 @@ public float sqrt(float x) {
         return x;
     }($0))";
     case cpp: return math.sqrt(x);
-    default: return x < 0.0 ? math.nan<float>() : ::sqrt(x);
+    default: return x < 0.0 ? float.nan() : ::sqrt(x);
     }
 }
 

@@ -1,10 +1,7 @@
 // The error functions and log-gamma.
-implementing math;
-
-public namespace math {
 
 // e^(a^2) erfc(a) for a >= 0.
-internal T erfcxPositive<T : Real>(T a) {
+internal T erfcxPositive(T a) {
     // (a + 1/2) erfcx(a) - 1/2 in t = (a - 2) / (a + 2), which maps all of a onto [-1, 1]
     const float c32[] = {
         0.1384892, -0.046381913, -0.08301587, 0.082025506, -0.027103316, -0.004014358, 0.004336871,
@@ -22,14 +19,14 @@ internal T erfcxPositive<T : Real>(T a) {
         -9.408408610545152e-09l, 2.025848518510532e-09l, 1.4076644187771736e-09l,
     };
     let bounded = atMost(a, T(0x1p60));
-    let t = divide(bounded - T(2), bounded + T(2));
-    return divide(T(0.5) + polynomial(t, c32, c64), a + T(0.5));
+    let t = fma(T(2), divide(bounded, bounded + T(2)), T(-1));
+    return divide(T(0.5) + polynomial(t, PER_WIDTH(c32, c64)), a + T(0.5));
 }
 
 // 3 ulp.
-public T erf<T : Real>(T x) {
+public T erf(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "erf($0)";
+    case cuda: __intrinsic_asm "erf";
     default:
         // erf(x) / x - 1 in x^2, on [0, 1]
         const float near32[] = {
@@ -42,35 +39,39 @@ public T erf<T : Real>(T x) {
             -1.492441053752835e-05l, 1.6443396377910644e-06l, -1.6177682335907429e-07l,
             1.3587246220698982e-08l, -7.549032627456353e-10l,
         };
-        // log(erfc(a)) in a - 1, on [1, 4], weighted by erfc(a). It spares float a division.
+        let a = abs(x);
+        let near = fma(x, polynomial(x * x, PER_WIDTH(near32, near64)), x);
+#if IS_FLOAT
+        // log(erfc(a)) in a - 1, on [1, 4], weighted by erfc(a). It saves two divisions.
         const float far32[] = {
             -1.8496056, -2.638963, -0.8431683, -0.04128295, 0.009495914, -0.0015195127,
             0.000102143335,
         };
-        let a = abs(x);
-        let near = fma(x, polynomial(x * x, near32, near64), x);
-        T complement;
-        if (T is float) complement = exp(polynomial(atMost(a, T(4)) - T(1), far32));
-        else complement = exp(-a * a) * erfcxPositive(a);
+        let complement = exp(polynomial(atMost(a, T(4)) - T(1), far32));
+#else
+        let complement = exp(-a * a) * erfcxPositive(a);
+#endif
         return a < T(1) ? near : copysign(T(1) - complement, x);
     }
 }
 
 // 5 ulp.
-public T erfc<T : Real>(T x) {
+public T erfc(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "erfc($0)";
-    case cpp: __intrinsic_asm "LIBM(erfc)($0)";
+    case cuda: __intrinsic_asm "erfc";
+    case cpp: __intrinsic_asm LIBM(erfc);
     default:
-        let tail = expScaled(exactProduct(-x, x), 0) * erfcxPositive(abs(x));
+        // Scaled up meanwhile, so that a result near underflow is rounded only once.
+        let scaled = expScaled(exactProduct(-x, x), T.DIGITS) * erfcxPositive(abs(x));
+        let tail = scaled * T.powerOfTwo(-T.DIGITS);
         return x < T(0) ? T(2) - tail : tail;
     }
 }
 
 // 4 ulp.
-public T erfcx<T : Real>(T x) {
+public T erfcx(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "erfcx($0)";
+    case cuda: __intrinsic_asm "erfcx";
     default:
         let positive = erfcxPositive(abs(x));
         return x < T(0) ? expScaled(exactProduct(x, x), 1) - positive : positive;
@@ -78,29 +79,29 @@ public T erfcx<T : Real>(T x) {
 }
 
 // 5 ulp.
-public T erfinv<T : Real>(T x) {
+public T erfinv(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "erfinv($0)";
+    case cuda: __intrinsic_asm "erfinv";
     default:
         let a = abs(x);
-        if (!(a < T(1))) return a == T(1) ? x * infinity<T>() : nan<T>();
+        if (!(a < T(1))) return a == T(1) ? x * T.infinity() : T.nan();
         // erfinv(a) / w in w = sqrt(-log(1 - a^2)), on [0, 6.1]
-        const float guess32[] = {
+        const T guess[] = {
             0.8856061, -0.0005343355, 0.015175589, -0.0035831202, 0.000248521,
         };
         let w = sqrt(abs(log((T(1) - a) * (T(1) + a))));
-        var y = w * polynomial(w, guess32);
+        var y = w * polynomial(w, guess);
         // Each of Halley's steps triples the digits.
-        for (int i = 0; i < (T is float ? 2 : 3); i++) {
+        for (int i = 0; i < (IS_FLOAT ? 2 : 3); i++) {
             let excess = a < T(0.75) ? erf(y) - a : T(1) - a - erfc(y);
-            let step = excess * exp(y * y) * T.of(0.886226925452758l);
+            let step = excess * exp(y * y) * T(0.886226925452758l);
             y -= divide(step, fma(y, step, T(1)));
         }
         return copysign(y, x);
     }
 }
 
-internal T lgammaPositive<T : Real>(T x) {
+internal T lgammaPositive(T x) {
     if (x >= T(8)) {
         // x (lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2) in 1 / x^2
         const float stirling32[] = { 0.083333276, -0.0027626508 };
@@ -109,8 +110,8 @@ internal T lgammaPositive<T : Real>(T x) {
             -0.000595189836662816l, 0.0008364674722146285l, -0.0016336233782454478l,
         };
         let inverse = divide(T(1), x);
-        let series = polynomial(inverse * inverse, stirling32, stirling64);
-        let small = fma(inverse, series, T.of(0.4189385332046727l));
+        let series = polynomial(inverse * inverse, PER_WIDTH(stirling32, stirling64));
+        let small = fma(inverse, series, T(0.4189385332046727l));
         return fma(x - T(0.5), log(x) - T(1), small);
     }
     // gamma(x + 1) = x gamma(x) moves the argument to t + 2, in [1, 3].
@@ -136,15 +137,15 @@ internal T lgammaPositive<T : Real>(T x) {
     };
     let below = x < T(1);
     if (below) t = x - T(1);
-    let reduced = t * (below ? x : t + T(1)) * polynomial(t, c32, c64);
+    let reduced = t * (below ? x : t + T(1)) * polynomial(t, PER_WIDTH(c32, c64));
     let steps = log(below ? x : product);
     return below ? reduced - steps : reduced + steps;
 }
 
 // 6 ulp for x > 0. The negative axis has zeros, so there the bound is 16 ulp of max(|result|, 1).
-public T lgamma<T : Real>(T x) {
+public T lgamma(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "lgamma($0)";
+    case cuda: __intrinsic_asm "lgamma";
     // Plain lgamma writes the global `signgam`, which threads would contend for.
     case cpp: __intrinsic_asm R"([](auto x) {
         int sign;
@@ -153,12 +154,10 @@ public T lgamma<T : Real>(T x) {
     default:
         let direct = lgammaPositive(abs(x));
         if (x > -T.powerOfTwo(-T.DIGITS)) return direct;
-        if (x == floor(x)) return infinity<T>();
+        if (x == floor(x)) return T.infinity();
         // gamma(x) gamma(-x) = -pi / (x sin(pi x))
         let halves = round(x + x);
-        let sine = sinReduced(fma(halves, T(-0.5), x) * T.of(PI), int(halves != T(2) * round(x)));
-        return -log(abs(x * sine) * T.of(1.0l / PI)) - direct;
+        let sine = sinReduced(fma(halves, T(-0.5), x) * T(PI), int(halves != T(2) * round(x)));
+        return -log(abs(x * sine) * T(1.0l / PI)) - direct;
     }
-}
-
 }

@@ -1,54 +1,9 @@
 // Circular functions, accurate for every finite argument, and their inverses.
-implementing math;
-
-public namespace math {
-
-internal static const double PI = 3.141592653589793l;
-
-// 64 digits of 2 / pi at a time. Word 2 is the first after the point. A table would cost each
-// thread a private copy on some drivers.
-internal uint64_t twoOverPi(int word) {
-    switch (word) {
-    case 2: return 0xa2f9836e4e441529ull;
-    case 3: return 0xfc2757d1f534ddc0ull;
-    case 4: return 0xdb6295993c439041ull;
-    case 5: return 0xfe5163abdebbc561ull;
-    case 6: return 0xb7246e3a424dd2e0ull;
-    case 7: return 0x06492eea09d1921cull;
-    case 8: return 0xfe1deb1cb129a73eull;
-    case 9: return 0xe88235f52ebb4484ull;
-    case 10: return 0xe99c7026b45f7e41ull;
-    case 11: return 0x3991d639835339f4ull;
-    case 12: return 0x9c845f8bbdf9283bull;
-    case 13: return 0x1ff897ffde05980full;
-    case 14: return 0xef2f118b5a0a6d1full;
-    case 15: return 0x6d367ecf27cb09b7ull;
-    case 16: return 0x4f463f669e5fea2dull;
-    case 17: return 0x7527bac7ebe5f17bull;
-    case 18: return 0x3d0739f78a5292eaull;
-    case 19: return 0x6bfb5fb11f8d5d08ull;
-    case 20: return 0x56033046fc7b6babull;
-    default: return 0;
-    }
-}
-
-// The upper half of the 128-bit product.
-internal uint64_t multiplyHigh(uint64_t a, uint64_t b) {
-    let a0 = uint64_t(uint(a));
-    let a1 = a >> 32;
-    let b0 = uint64_t(uint(b));
-    let b1 = b >> 32;
-    let middle = a1 * b0 + (a0 * b0 >> 32);
-    return a1 * b1 + (middle >> 32) + ((a0 * b1 + uint(middle)) >> 32);
-}
-
-// The upper half of the 128-bit number (high, low), shifted left by 0 to 63.
-internal uint64_t shiftLeft(uint64_t high, uint64_t low, int count) {
-    return high << count | low >> 1 >> (63 - count);
-}
+//
+// The CPU does not use libm's double sin, cos and tan: glibc's reduction can be 8 ulp off.
 
 // Payne and Hanek's reduction, for a >= 1/2: a * 2 / pi modulo 4, in fixed point.
-internal T reduceExactly<T : Real>(T a, out int quadrant) {
+internal T reduceExactly(T a, out int quadrant) {
     int exponent;
     let significand = integerSignificand(a, exponent);
     // Digits of 2 / pi before this one add only multiples of 4. The next 192 are enough.
@@ -78,19 +33,19 @@ internal T reduceExactly<T : Real>(T a, out int quadrant) {
 }
 
 // Finds r in [-pi/4, pi/4] such that a = quadrant * pi/2 + r, modulo 2 pi. For a >= 0.
-internal T reduceByHalfPi<T : Real>(T a, out int quadrant) {
+internal T reduceByHalfPi(T a, out int quadrant) {
     // pi/2 in three parts. The first two have DIGITS / 2 digits, so these products are exact.
-    let n = round(a * T.of(2.0l / PI));
-    var r = fma(-n, perWidth<T>(1.5708008, 1.5707963407039642l), a);
-    r = fma(-n, perWidth<T>(-4.4107437e-06, -1.3909067675399456e-08l), r);
-    r = fma(-n, perWidth<T>(-4.371139e-08, 6.123233995736766e-17l), r);
-    quadrant = n.toInt32();
+    let n = round(a * T(2.0l / PI));
+    var r = fma(-n, PER_WIDTH(1.5708008, 1.5707963407039642l), a);
+    r = fma(-n, PER_WIDTH(-4.4107437e-06, -1.3909067675399456e-08l), r);
+    r = fma(-n, PER_WIDTH(-4.371139e-08, 6.123233995736766e-17l), r);
+    quadrant = int(n);
     if (n < T.powerOfTwo(T.DIGITS / 2) && abs(r) >= n * T.powerOfTwo(4 - T.DIGITS)) return r;
-    return a < infinity<T>() ? reduceExactly(a, quadrant) : nan<T>();
+    return a < T.infinity() ? reduceExactly(a, quadrant) : T.nan();
 }
 
 // sin(quadrant * pi/2 + r) for |r| <= pi/4.
-internal T sinReduced<T : Real>(T r, int quadrant) {
+internal T sinReduced(T r, int quadrant) {
     // (sin(r) - r) / r^3 in z = r^2
     const float sin32[] = { -0.16666655, 0.008332188, -0.00019517995 };
     const double sin64[] = {
@@ -104,17 +59,19 @@ internal T sinReduced<T : Real>(T r, int quadrant) {
         -2.7557314191771984e-07l, 2.087570070459994e-09l, -1.1358443604832284e-11l,
     };
     let z = r * r;
-    let sine = fma(r * z, polynomial(z, sin32, sin64), r);
-    let cosine = fma(z, fma(z, polynomial(z, cos32, cos64), T(-0.5)), T(1));
+    let sine = fma(r * z, polynomial(z, PER_WIDTH(sin32, sin64)), r);
+    let cosine = fma(z, fma(z, polynomial(z, PER_WIDTH(cos32, cos64)), T(-0.5)), T(1));
     let result = (quadrant & 1) == 0 ? sine : cosine;
     return (quadrant & 2) == 0 ? result : -result;
 }
 
 // 2 ulp.
-public T sin<T : Real>(T x) {
+public T sin(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "sin($0)";
-    case cpp: __intrinsic_asm "LIBM(sin)($0)";
+    case cuda: __intrinsic_asm "sin";
+#if IS_FLOAT
+    case cpp: __intrinsic_asm LIBM(sin);
+#endif
     default:
         int quadrant;
         let r = reduceByHalfPi(abs(x), quadrant);
@@ -123,10 +80,12 @@ public T sin<T : Real>(T x) {
 }
 
 // 2 ulp.
-public T cos<T : Real>(T x) {
+public T cos(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "cos($0)";
-    case cpp: __intrinsic_asm "LIBM(cos)($0)";
+    case cuda: __intrinsic_asm "cos";
+#if IS_FLOAT
+    case cpp: __intrinsic_asm LIBM(cos);
+#endif
     default:
         int quadrant;
         let r = reduceByHalfPi(abs(x), quadrant);
@@ -135,10 +94,12 @@ public T cos<T : Real>(T x) {
 }
 
 // 4 ulp.
-public T tan<T : Real>(T x) {
+public T tan(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "tan($0)";
-    case cpp: __intrinsic_asm "LIBM(tan)($0)";
+    case cuda: __intrinsic_asm "tan";
+#if IS_FLOAT
+    case cpp: __intrinsic_asm LIBM(tan);
+#endif
     default:
         int quadrant;
         let r = reduceByHalfPi(abs(x), quadrant);
@@ -148,10 +109,10 @@ public T tan<T : Real>(T x) {
 }
 
 // 3 ulp.
-public T atan2<T : Real>(T y, T x) {
+public T atan2(T y, T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "atan2($0, $1)";
-    case cpp: __intrinsic_asm "LIBM(atan2)($0, $1)";
+    case cuda: __intrinsic_asm "atan2";
+    case cpp: __intrinsic_asm LIBM(atan2);
     default:
         if (isnan(x) || isnan(y)) return x + y;
         let steep = abs(y) > abs(x);
@@ -180,43 +141,42 @@ public T atan2<T : Real>(T y, T x) {
             -0.027464836066362894l, 0.010136854623062845l,
         };
         let z = t * t;
-        let tail = eighths * perWidth<T>(1.5695824e-07, 3.061616997868383e-17l);
-        let head = perWidth<T>(0.785398, 0.7853981633974483l);
-        return copysign(fma(eighths, head, t + fma(t * z, polynomial(z, c32, c64), tail)), y);
+        let tail = eighths * PER_WIDTH(1.5695824e-07, 3.061616997868383e-17l);
+        let head = PER_WIDTH(0.785398, 0.7853981633974483l);
+        let small = t + fma(t * z, polynomial(z, PER_WIDTH(c32, c64)), tail);
+        return copysign(fma(eighths, head, small), y);
     }
 }
 
 // 2 ulp.
-public T atan<T : Real>(T x) {
+public T atan(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "atan($0)";
-    case cpp: __intrinsic_asm "LIBM(atan)($0)";
+    case cuda: __intrinsic_asm "atan";
+    case cpp: __intrinsic_asm LIBM(atan);
     default: return atan2(x, T(1));
     }
 }
 
 // sqrt(1 - x^2)
-internal T otherLeg<T : Real>(T x) {
+internal T otherLeg(T x) {
     let square = exactProduct(x, x);
     return sqrt(T(1) - square.hi - square.lo);
 }
 
 // 3 ulp.
-public T asin<T : Real>(T x) {
+public T asin(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "asin($0)";
-    case cpp: __intrinsic_asm "LIBM(asin)($0)";
+    case cuda: __intrinsic_asm "asin";
+    case cpp: __intrinsic_asm LIBM(asin);
     default: return atan2(x, otherLeg(x));
     }
 }
 
 // 3 ulp.
-public T acos<T : Real>(T x) {
+public T acos(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "acos($0)";
-    case cpp: __intrinsic_asm "LIBM(acos)($0)";
+    case cuda: __intrinsic_asm "acos";
+    case cpp: __intrinsic_asm LIBM(acos);
     default: return atan2(otherLeg(x), x);
     }
-}
-
 }

@@ -1,33 +1,13 @@
-// Numbers of twice the working precision, for the few steps whose rounding errors get amplified.
-implementing math;
-
-namespace math {
-
-// The unevaluated sum hi + lo, in which lo is at most a few ulp of hi.
-internal struct Wide<T : Real> {
-    T hi;
-    T lo;
-
-    Wide<T> times(Wide<T> other) {
-        let product = exactProduct(hi, other.hi);
-        return { product.hi, product.lo + fma(hi, other.lo, lo * other.hi) };
-    }
-
-    // For |other| <= |this|, or this = 0.
-    Wide<T> plus(Wide<T> other) {
-        let sum = exactSum(hi, other.hi);
-        return exactSum(sum.hi, sum.lo + (lo + other.lo));
-    }
-}
+// Arithmetic at twice the working precision, for the few steps whose errors get amplified.
 
 // For |a| >= |b|, or a = 0.
-internal Wide<T> exactSum<T : Real>(T a, T b) {
+internal Wide<T> exactSum(T a, T b) {
     let sum = a + b;
     return { sum, b - (sum - a) };
 }
 
 // Products of halves do not round, so this needs no fused multiply-add.
-internal Wide<T> exactProduct<T : Real>(T a, T b) {
+internal Wide<T> exactProduct(T a, T b) {
     let product = a * b;
     let a1 = a.upperHalf();
     let b1 = b.upperHalf();
@@ -36,4 +16,15 @@ internal Wide<T> exactProduct<T : Real>(T a, T b) {
     return { product, fma(a2, b2, fma(a2, b1, fma(a1, b2, fma(a1, b1, -product)))) };
 }
 
+// For |a| >= |b|, or a = 0.
+internal Wide<T> plus(Wide<T> a, Wide<T> b) {
+    let sum = exactSum(a.hi, b.hi);
+    return exactSum(sum.hi, sum.lo + (a.lo + b.lo));
 }
+
+internal Wide<T> times(Wide<T> a, Wide<T> b) {
+    let product = exactProduct(a.hi, b.hi);
+    return { product.hi, product.lo + fma(a.hi, b.lo, a.lo * b.hi) };
+}
+
+internal Wide<T> widen(T x) { return { x, T(0) }; }
