@@ -48,3 +48,7 @@ struct ComputeThreadVaryingInput {
 struct ComputeVaryingInput {
     Vector<uint32_t, 3> startGroupID, endGroupID;
 };
+
+// Slang gives the functions of an imported module external linkage. A shared library's symbols can
+// be interposed by default, so the compiler would neither inline them nor vectorise their loops.
+#pragma GCC visibility push(protected)

@@ -25,16 +25,17 @@ def _load_nvrtc() -> tuple[Any, tuple[int, int]]:
 
 
 class CudaToolchain(Toolchain):
-    def __init__(self, compute_capability: tuple[int, int]) -> None:
+    def __init__(self, compute_capability: tuple[int, int], warp_size: int) -> None:
         self._nvrtc, self.nvrtc_version = _load_nvrtc()
         self._architecture = "sm_{}{}".format(*compute_capability)
+        self._flags = ("-target", "cuda", "-DCUDA", f"-DSUBGROUP_SIZE={warp_size}", *COMMON_FLAGS)
 
     @property
     def identity(self) -> object:
-        return "cuda", self.nvrtc_version, self._architecture
+        return "cuda", self.nvrtc_version, self._architecture, self._flags
 
     def _compile(self, shader: Shader) -> bytes:
-        code = slang.translate(shader.source, ("-target", "cuda", "-DCUDA", *COMMON_FLAGS))
+        code = slang.translate(shader.source, self._flags)
         # Slang emits no bound, and a large group may then need more registers than exist.
         code = code.replace(
             b"__global__ void", b"__global__ __launch_bounds__(%d) void" % shader.threads

@@ -25,3 +25,49 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define F32_asuint __float_as_uint
 #define F32_asint __float_as_int
 #define SLANG_INFINITY __int_as_float(0x7f800000)
+
+// CUDA's headers for the 16-bit floats would take longer to compile than the kernel.
+__device__ __forceinline__ uint pack_bfloat16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+    uint bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+#else
+    auto round = [](float x) {
+        uint bits = __float_as_uint(x);
+        return x != x ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+    };
+    return round(low) | round(high) << 16;
+#endif
+}
+
+__device__ __forceinline__ uint pack_float16(float low, float high) {
+    uint bits;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    asm("{.reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+        : "=r"(bits) : "f"(low), "f"(high));
+#endif
+    return bits;
+}
+
+__device__ __forceinline__ float unpack_float16(ushort bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+template <typename T>
+__device__ __forceinline__ void atomic_add(uint* address, T value) {
+    atomicAdd((T*)address, value);
+}
+
+__device__ __forceinline__ void atomic_add(uint* address, longlong value) {
+    atomicAdd((ulonglong*)address, ulonglong(value));
+}
+
+__device__ __forceinline__ void fail_check(bool is_index_error) {
+    assert(!is_index_error && "index out of bounds");
+    assert(false && "a check in the compiled graph failed");
+}

@@ -1,0 +1,20 @@
+"""What the code generator needs to know of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    subgroup_size: int
+    max_threads: int
+    """In one group. It is 1 where groups are plain loops, as on the CPU."""
+    processors: int
+    """How many groups run side by side, counting one for each multiprocessor."""
+
+    @property
+    def serial(self) -> bool:
+        return self.max_threads == 1
+
+
+# The core count stays out, so that results do not depend on the number of threads.
+SERIAL = Capabilities(subgroup_size=1, max_threads=1, processors=32)

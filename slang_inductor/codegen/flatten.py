@@ -1,0 +1,50 @@
+"""Rewrites a kernel over the two coordinates of its schedule."""
+
+from collections.abc import Sequence
+
+from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.ir import Axis, Call, Index, Kernel, Rewriter, Var
+from slang_inductor.ir.index import Atom, IndexLike, call, product
+
+
+def flatten(kernel: Kernel, schedule: Schedule) -> Kernel:
+    by_name = {axis.name: axis for axis in kernel.axes}
+    x_axes = [by_name[name] for name in schedule.x_axes]
+    r_axes = [by_name[name] for name in schedule.r_axes]
+    rewriter = Rewriter(kernel, lambda index: _merge(_merge(index, x_axes, "x"), r_axes, "r"))
+    rewriter.copy_effects(kernel.effects)
+    return rewriter.finish(kernel.name, [Axis("x", _size(x_axes))], [Axis("r", _size(r_axes))])
+
+
+def _size(axes: Sequence[Axis]) -> Index:
+    return product(axis.size for axis in axes)
+
+
+def _merge(index: Index, axes: Sequence[Axis], flat: str) -> Index:
+    """Expresses `axes` through their flat position. Runs that are contiguous need no division."""
+
+    def run_position(start: int, stop: int) -> Index:
+        position = Index.of(flat) // _size(axes[stop:])
+        return position % _size(axes[start:stop]) if start else position
+
+    names = {axis.name for axis in axes}
+    strides = [index.coefficient(axis.name) for axis in axes]
+    merged, rest, start = Index(), index, 0
+    for at, (axis, stride) in enumerate(zip(axes, strides, strict=True)):
+        if stride.names() & names:
+            start = at + 1
+            continue
+        rest -= stride * axis.name
+        if at + 1 == len(axes) or stride != strides[at + 1] * axes[at + 1].size:
+            merged += stride * run_position(start, at + 1)
+            start = at + 1
+
+    positions = {Var(axis.name): run_position(at, at + 1) for at, axis in enumerate(axes)}
+
+    def replace(atom: Atom) -> IndexLike:
+        if isinstance(atom, Call):
+            left, right = _merge(atom.left, axes, flat), _merge(atom.right, axes, flat)
+            return call(atom.function, left, right)
+        return positions.get(atom, atom) if isinstance(atom, Var) else atom
+
+    return merged + rest.map_atoms(replace)

@@ -1,0 +1,100 @@
+"""Equivalent forms of a kernel that suit a schedule better."""
+
+import dataclasses
+
+from slang_inductor.ir import (
+    Apply,
+    DType,
+    Facts,
+    Field,
+    IndexValue,
+    Kernel,
+    Reduce,
+    Rewriter,
+    Store,
+    range_of,
+)
+
+_HAVE_QUICK_FORMS = {"exp", "exp2", "log", "truediv", "sqrt", "rsqrt", "tanh", "sigmoid", "erf"}
+_CONTINUOUS = _HAVE_QUICK_FORMS | {
+    *("add", "sub", "mul", "fma", "neg", "abs", "maximum", "minimum", "where", "cast")
+}
+
+
+def variance_in_two_passes(kernel: Kernel) -> Kernel:
+    """For a row that is at hand, two plain sums cost less than Welford's update."""
+    new = Rewriter(kernel)
+    for at, state in kernel.reductions.items():
+        if state.kind == "welford" and len(state.operands) == 1:
+            element = new.copy(state.operands[0])
+            dtypes = state.dtypes[:1]
+            count = new.add(IndexValue(dtypes[0], kernel.row_size))
+            (total,) = new.fields(Reduce(dtypes, "sum", (element,)))
+            mean = new.apply("truediv", total, count)
+            deviation = new.apply("sub", element, mean)
+            (squares,) = new.fields(Reduce(dtypes, "sum", (new.apply("mul", deviation, deviation),)))
+            new.replace_state(at, (mean, squares, count))
+    return new.finish_in_place()
+
+
+def softmax_in_one_pass(kernel: Kernel) -> Kernel:
+    """Finds `sum(exp(x - max(x)))`, and computes it alongside the maximum."""
+    new = Rewriter(kernel)
+
+    def operands_of(value: int, op: str) -> tuple[int, ...]:
+        found = kernel.values[value]
+        return found.operands if isinstance(found, Apply) and found.op == op else ()
+
+    for at, state in kernel.reductions.items():
+        exponent = operands_of(state.operands[0], "exp") if state.kind == "sum" else ()
+        difference = operands_of(exponent[0], "sub") if exponent else ()
+        shift = kernel.values[difference[1]] if difference else None
+        if not isinstance(shift, Field):
+            continue
+        if kernel.values[shift.state] == Reduce(state.dtypes, "max", difference[:1]):
+            element = new.copy(difference[0])
+            peak, total = new.fields(Reduce(state.dtypes * 2, "softmax", (element,)))
+            new.replace_state(shift.state, [peak])
+            # An infinite maximum makes the sum NaN, as it does in two passes.
+            new.replace_state(at, [new.apply("add", total, new.apply("sub", peak, peak))])
+    return new.finish_in_place()
+
+
+def narrow_positions(kernel: Kernel, sizes: Facts) -> Kernel:
+    """Tracks the position of a row's extreme in 32 bits where the row is short enough."""
+    if range_of(kernel.row_size, sizes).high >= 2**31:
+        return kernel
+    new = Rewriter(kernel)
+    for at, state in kernel.reductions.items():
+        position = kernel.values[state.operands[-1]]
+        if state.kind in ("argmax", "argmin") and isinstance(position, IndexValue):
+            operands = new.copy(state.operands[0]), new.add(IndexValue(DType.INT32, position.index))
+            value, index = new.fields(Reduce((state.dtypes[0], DType.INT32), state.kind, operands))
+            new.replace_state(at, (value, new.cast(index, position.dtype)))
+    return new.finish_in_place()
+
+
+def relax_before_rounding(kernel: Kernel) -> Kernel:
+    """Uses the quick functions where the result is only ever rounded to a 16-bit float.
+
+    Their error is a hundredth of that rounding. Nothing quick reaches a comparison, `floor` or
+    an integer, where any error could change the answer.
+    """
+    exact: set[int] = set()
+    for effect in kernel.effects:
+        if not (isinstance(effect, Store) and effect.dtype.is_half):
+            exact.update(effect.inputs())
+    values = list(kernel.values)
+    for at, value in reversed(list(enumerate(values))):
+        if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_half:
+            continue
+        if isinstance(value, Apply):
+            continuous = value.op in _CONTINUOUS and value.dtype is DType.FLOAT32
+        else:
+            extreme = isinstance(value, Reduce) and value.kind.startswith("arg")
+            continuous = isinstance(value, Field | Reduce) and not extreme
+        if at in exact or not continuous:
+            exact.update(value.inputs())
+        elif isinstance(value, Apply) and value.op in _HAVE_QUICK_FORMS:
+            values[at] = dataclasses.replace(value, op=f"quick_{value.op}")
+    return dataclasses.replace(kernel, values=tuple(values))

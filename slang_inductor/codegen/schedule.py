@@ -1,0 +1,96 @@
+"""A schedule says which thread touches which element."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.ir import Kernel
+
+
+class IllegalSchedule(ValueError):
+    pass
+
+
+def _is_power_of_two(number: int) -> bool:
+    return number > 0 and number & (number - 1) == 0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The kernel's axes are flattened into two coordinates, x and r.
+
+    A thread holds its place in x and takes `steps` steps along r, touching `lanes` neighbouring
+    elements in each. That is one trip. A reduction or scan makes as many trips as cover r; if one
+    is enough, the row stays in registers. A pointwise kernel gives each trip its own group.
+
+    With lanes along r, 2 lanes, 2 steps and 3 threads along r, threads a, b and c cover
+
+        r:  a a b b c c a a b b c c
+
+    With lanes along x, and 2 threads along each coordinate, they cover
+
+            x:  a a b b
+        r       a a b b
+                c c d d
+                c c d d
+    """
+
+    x_axes: tuple[str, ...]
+    r_axes: tuple[str, ...]
+    """Both from outermost to innermost."""
+    lanes_along: Literal["x", "r"] = "r"
+    lanes: int = 1
+    steps: int = 1
+    x_threads: int = 1
+    r_threads: int = 1
+    peeled: bool = False
+    """Takes each row's unaligned ends one element at a time, so that the rest is wide."""
+    part: int | None = None
+    """Cuts r into parts of this length, each for its own group, and merges their results later."""
+
+    def __post_init__(self) -> None:
+        self._require(self.lanes > 0 and self.steps > 0, "lanes and steps are positive")
+        self._require(
+            _is_power_of_two(self.x_threads) and _is_power_of_two(self.r_threads),
+            "thread counts are powers of two",
+        )
+        self._require(self.lanes_along == "r" or not self.peeled, "only rows are peeled")
+        self._require(self.part is None or self.part > 1, "a part has several elements")
+
+    @property
+    def threads(self) -> int:
+        return self.x_threads * self.r_threads
+
+    @property
+    def x_per_group(self) -> int:
+        return self.x_threads * (self.lanes if self.lanes_along == "x" else 1)
+
+    @property
+    def r_per_trip(self) -> int:
+        return self.r_threads * self.steps * (self.lanes if self.lanes_along == "r" else 1)
+
+    def check(self, kernel: Kernel, device: Capabilities) -> None:
+        """Raises IllegalSchedule unless this schedule can run the kernel on the device."""
+        reduced = tuple(axis.name for axis in kernel.reduced)
+        everything = sorted(axis.name for axis in kernel.axes)
+        self._require(sorted(self.x_axes + self.r_axes) == everything, "each axis is used once")
+        self._require(not reduced or set(self.r_axes) == set(reduced), "r is what is reduced")
+        self._require(self.part is None or can_split(kernel), "the kernel can be split")
+        self._require(
+            device.subgroup_size <= self.threads <= device.max_threads,
+            "a group is whole subgroups, within the device's limit",
+        )
+        self._require(device.serial or _is_power_of_two(self.lanes), "lanes are a power of two")
+        self._require(not (device.serial and self.peeled), "plain loops need no peeling")
+        if kernel.scans:
+            self._require(self.r_axes == reduced and not self.peeled, "a scan goes in order")
+            self._require(self.lanes_along == "r" or self.r_threads == 1, "a column has one thread")
+
+    def _require(self, condition: bool, rule: str) -> None:
+        if not condition:
+            raise IllegalSchedule(f"{self} breaks the rule that {rule}")
+
+
+def can_split(kernel: Kernel) -> bool:
+    """A row's result may not overwrite something that its other parts have yet to read."""
+    return bool(kernel.reductions or kernel.scans) and not kernel.overwrites_row_input

@@ -1,0 +1,168 @@
+"""Turns one flattened kernel into several, so that many groups can share a row.
+
+The kernels that work on parts have the axes `part`, x and r. They pass their results through
+scratch buffers to small kernels that merge along `part`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.ir import (
+    Axis,
+    Builder,
+    DType,
+    Index,
+    IsNegative,
+    Kernel,
+    Load,
+    Reduce,
+    Rewriter,
+    Scan,
+    Scope,
+    Store,
+    Var,
+)
+from slang_inductor.ir.index import call
+
+_X, _R, _PART = Index.of("x"), Index.of("r"), Index.of("part")
+
+
+@dataclass(frozen=True)
+class Scratch:
+    name: str
+    dtype: DType
+    size: Index
+
+
+@dataclass
+class Split:
+    kernels: list[Kernel] = field(default_factory=list)
+    scratch: list[Scratch] = field(default_factory=list)
+
+
+def works_on_parts(kernel: Kernel) -> bool:
+    return kernel.length is not None
+
+
+class _Splitter:
+    def __init__(self, kernel: Kernel, schedule: Schedule) -> None:
+        assert schedule.part is not None
+        self.kernel = kernel
+        self.result = Split()
+        self.part_size = schedule.part
+        self.parts = Axis("part", kernel.row_size.ceil_div(self.part_size))
+        self.length = Index.of(self.part_size)
+        if (kernel.row_size % self.part_size).constant != 0:
+            self.length = call("min", self.part_size, kernel.row_size - _PART * self.part_size)
+        # Neighbouring threads write neighbouring partial results.
+        by_row = schedule.lanes_along == "r"
+        self.slot = _X * self.parts.size + _PART if by_row else _PART * kernel.rows + _X
+        self.merged: dict[int, list[Scratch]] = {}
+
+    def allocate(self, dtypes: Sequence[DType], size: Index) -> list[Scratch]:
+        first = len(self.result.scratch)
+        self.result.scratch += [
+            Scratch(f"scratch{first + n}", dtype, size) for n, dtype in enumerate(dtypes)
+        ]
+        return self.result.scratch[first:]
+
+    def rewriter(self, *, of_parts: bool) -> Rewriter:
+        """Starts a kernel that sees the reductions that are already merged."""
+        position = _PART * self.part_size + _R
+
+        def within_part(index: Index) -> Index:
+            return index.substitute(lambda atom: position if atom == Var("r") else atom)
+
+        new = Rewriter(self.kernel, within_part if of_parts else None)
+        for at, buffers in self.merged.items():
+            new.replace_state(at, _load(new, buffers, _X))
+        return new
+
+    def add_kernel_of_parts(self, new: Builder, suffix: str) -> None:
+        parallel, r = (self.parts, *self.kernel.parallel), Axis("r", Index.of(self.part_size))
+        self.result.kernels.append(new.finish(self.kernel.name + suffix, parallel, [r], self.length))
+
+    def add_merging_kernel(self, new: Builder) -> None:
+        name = self.kernel.name + "_merge"
+        self.result.kernels.append(new.finish(name, self.kernel.parallel, [self.parts]))
+
+    def split_reductions(self) -> None:
+        kernel = self.kernel
+        by_element = [effect for effect in kernel.effects if effect.scope is Scope.ELEMENT]
+        by_row = [effect for effect in kernel.effects if effect.scope is Scope.ROW]
+        last = max(kernel.stages)
+        needs_another_pass = any(kernel.stages[i] == last for e in by_element for i in e.inputs())
+        for stage in range(1, last + 1):
+            partial, merging = self.rewriter(of_parts=True), self.rewriter(of_parts=False)
+            for at, state in kernel.reductions.items():
+                if kernel.stages[at] != stage:
+                    continue
+                buffers = self.allocate(state.dtypes, kernel.rows * self.parts.size)
+                _store(partial, buffers, self.slot, partial.fields(partial.translate(state)))
+                operands = _load(merging, buffers, self.slot)
+                fields = merging.fields(Reduce(state.dtypes, state.kind, operands))
+                merging.replace_state(at, fields)
+                if stage < last or needs_another_pass:
+                    self.merged[at] = self.allocate(state.dtypes, kernel.rows)
+                    _store(merging, self.merged[at], _X, fields)
+            if stage == last:
+                partial.copy_effects(() if needs_another_pass else by_element)
+                merging.copy_effects(by_row)
+            self.add_kernel_of_parts(partial, "_part")
+            self.add_merging_kernel(merging)
+        if needs_another_pass:
+            final = self.rewriter(of_parts=True)
+            final.copy_effects(by_element)
+            self.add_kernel_of_parts(final, "")
+
+    def split_scans(self) -> None:
+        """Totals each part, scans the totals, then scans each part from what precedes it."""
+        totals, merging, final = self.rewriter(of_parts=True), Builder(), self.rewriter(of_parts=True)
+        is_last = totals.add(IsNegative(self.length - 2 - _R))
+        has_earlier = final.add(IsNegative(_PART * -1))
+        earlier_slot = self.slot - self.slot.coefficient("part")
+        for at, scan in self.kernel.scans.items():
+            buffers = self.allocate(scan.dtypes, self.kernel.rows * self.parts.size)
+            fields = totals.fields(totals.translate(scan))
+            _store(totals, buffers, self.slot, fields, Scope.ELEMENT, is_last)
+
+            running = Scan(scan.dtypes, scan.combiner, _load(merging, buffers, self.slot))
+            _store(merging, buffers, self.slot, merging.fields(running), Scope.ELEMENT)
+
+            own = final.fields(final.translate(scan))
+            earlier = _load(final, buffers, earlier_slot, has_earlier)
+            joined = final.inline(scan.combiner, (*earlier, *own))
+            pairs = zip(joined, own, strict=True)
+            final.replace_state(at, [final.apply("where", has_earlier, *pair) for pair in pairs])
+        final.copy_effects(self.kernel.effects)
+        self.add_kernel_of_parts(totals, "_part")
+        self.add_merging_kernel(merging)
+        self.add_kernel_of_parts(final, "")
+
+
+def _load(
+    new: Builder, buffers: Sequence[Scratch], index: Index, mask: int | None = None
+) -> tuple[int, ...]:
+    return tuple(new.add(Load(buffer.dtype, buffer.name, index, mask)) for buffer in buffers)
+
+
+def _store(
+    new: Builder,
+    buffers: Sequence[Scratch],
+    index: Index,
+    values: Sequence[int],
+    scope: Scope = Scope.ROW,
+    mask: int | None = None,
+) -> None:
+    for buffer, value in zip(buffers, values, strict=True):
+        new.effects.append(Store(buffer.dtype, buffer.name, index, value, mask, scope))
+
+
+def split(kernel: Kernel, schedule: Schedule) -> Split:
+    splitter = _Splitter(kernel, schedule)
+    if kernel.scans:
+        splitter.split_scans()
+    else:
+        splitter.split_reductions()
+    return splitter.result

@@ -1,0 +1,113 @@
+"""A flattened kernel under its schedule: extents, guards and the grid."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.lanes import Lanes
+from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.ir import Facts, Index, Kernel, Load, Range, Store, range_of
+from slang_inductor.ir.index import product
+from slang_inductor.ir.ranges import peak_magnitude
+
+# Room for the positions of idle threads, which lie up to one trip past the end.
+_INT32_LIMIT = 2**31 - 2**24
+
+
+@dataclass(frozen=True)
+class Tiling:
+    kernel: Kernel
+    schedule: Schedule
+    sizes: Facts
+    device: Capabilities
+    misaligned: frozenset[str]
+    """The buffers whose address is not a multiple of 16."""
+    spread: bool
+    """Whether each trip has its own group."""
+
+    @cached_property
+    def facts(self) -> dict[str, Range]:
+        return self.kernel.with_axes(self.sizes)
+
+    @property
+    def x_size(self) -> Index:
+        return self.kernel.parallel[-1].size
+
+    @property
+    def r_size(self) -> Index:
+        return self.kernel.row_size if self.kernel.length is None else self.kernel.length
+
+    @property
+    def x_groups(self) -> Index:
+        return self.x_size.ceil_div(self.schedule.x_per_group)
+
+    @property
+    def trips(self) -> Index:
+        return self.r_size.ceil_div(self.schedule.r_per_trip)
+
+    @property
+    def groups(self) -> Index:
+        parts = product(axis.size for axis in self.kernel.parallel[:-1])
+        return parts * self.x_groups * (self.trips if self.spread else 1)
+
+    @property
+    def single_trip(self) -> bool:
+        return range_of(self.kernel.row_size, self.facts).high <= self.schedule.r_per_trip
+
+    @cached_property
+    def needs_int64(self) -> bool:
+        indices = (*self.kernel.indices(), self.groups)
+        return any(peak_magnitude(index, self.facts) > _INT32_LIMIT for index in indices)
+
+    def divides(self, divisor: int, index: Index) -> bool:
+        return range_of(index, self.facts).divisor % divisor == 0
+
+    @cached_property
+    def peel(self) -> Index | None:
+        """The index whose alignment decides where a row's wide part starts, if rows are peeled."""
+        if not self.schedule.peeled or self.schedule.lanes == 1:
+            return None
+        leaders = [access for access in self.kernel.accesses if self._could_lead(access)]
+        # A wide store saves more than a wide load, and a stream more than a row of weights.
+        leaders.sort(key=lambda access: ("x" in access.index.names(), isinstance(access, Store)))
+        if leaders and not self.divides(self.schedule.lanes, leaders[-1].index - "r"):
+            return leaders[-1].index
+        return None if self.divides(self.schedule.lanes, self.r_size) else Index.of("r")
+
+    def _could_lead(self, access: Load | Store) -> bool:
+        start = access.index - "r"
+        direct = not start.computed()
+        return direct and "r" not in start.names() and range_of(start, self.facts).low >= 0
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        aligned = None if self.peel == Index.of("r") else self.peel
+        schedule = self.schedule
+        return Lanes(self.kernel, self.facts, schedule.lanes_along, schedule.lanes, aligned)
+
+    @cached_property
+    def one_lane(self) -> Lanes:
+        return Lanes(self.kernel, self.facts, "r", 1)
+
+    @property
+    def short_ends(self) -> bool:
+        """Whether a thread may have fewer elements than lanes. Nothing is wide then."""
+        size = self.r_size if self.schedule.lanes_along == "r" else self.x_size
+        return self.peel is None and not self.divides(self.schedule.lanes, size)
+
+    def is_wide(self, access: Load | Store, lanes: Lanes) -> bool:
+        usable = not self.device.serial and not self.short_ends
+        return usable and lanes.is_wide(access, self.misaligned)
+
+    def is_transposed(self, load: Load) -> bool:
+        """Whether a load is wide along a thread's steps, not along its lanes."""
+        steps = self.schedule.steps
+        if self.schedule.lanes_along == "r" or steps & (steps - 1) or list(load.inputs()):
+            return False
+        if not self.divides(steps, self.r_size) or self.is_wide(load, self.lanes):
+            return False
+        return "x" in load.index.names() and self.is_wide(load, self._step_lanes)
+
+    @cached_property
+    def _step_lanes(self) -> Lanes:
+        return Lanes(self.kernel, self.facts, "r", self.schedule.steps)

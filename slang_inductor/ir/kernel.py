@@ -1,0 +1,151 @@
+"""A kernel: a dataflow graph of values and effects over a grid of axes."""
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from slang_inductor.ir.dtype import DType
+from slang_inductor.ir.index import Index, product
+from slang_inductor.ir.ops import (
+    Check,
+    Effect,
+    Indexed,
+    Load,
+    Reduce,
+    Scalar,
+    Scan,
+    Scope,
+    Store,
+    Value,
+)
+from slang_inductor.ir.ranges import Facts, Range, range_of
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    size: Index
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """There is no order among the points of the grid, and every load precedes every store.
+
+    A row is one point of the `parallel` axes with all points of the `reduced` ones. If `length`
+    is set, there is one reduced axis, and each row stops at its own length.
+    """
+
+    name: str
+    parallel: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
+    values: tuple[Value, ...]
+    effects: tuple[Effect, ...]
+    length: Index | None = None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.parallel + self.reduced
+
+    @property
+    def rows(self) -> Index:
+        return product(axis.size for axis in self.parallel)
+
+    @property
+    def row_size(self) -> Index:
+        return product(axis.size for axis in self.reduced)
+
+    @cached_property
+    def accesses(self) -> tuple[Load | Store, ...]:
+        return tuple(n for n in (*self.values, *self.effects) if isinstance(n, Load | Store))
+
+    @cached_property
+    def buffers(self) -> dict[str, DType]:
+        """The buffer parameters, in order."""
+        return {access.buffer: access.dtype for access in self.accesses}
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        return frozenset(a.buffer for a in self.accesses if isinstance(a, Load) or a.atomic)
+
+    @cached_property
+    def writes(self) -> frozenset[str]:
+        return frozenset(a.buffer for a in self.accesses if isinstance(a, Store))
+
+    @property
+    def overwrites_row_input(self) -> bool:
+        """Whether a store for a whole row replaces something that work on its elements needs."""
+        by_row = [e for e in self.effects if isinstance(e, Store) and e.scope is Scope.ROW]
+        if not (overwritten := self.reads.intersection(store.buffer for store in by_row)):
+            return False
+        by_element = [e for e in self.effects if e.scope is Scope.ELEMENT]
+        roots = [*self.reductions, *(used for effect in by_element for used in effect.inputs())]
+        needed = (self.values[at] for at in self.closure(roots))
+        return any(isinstance(value, Load) and value.buffer in overwritten for value in needed)
+
+    @cached_property
+    def sizes(self) -> tuple[str, ...]:
+        """The size parameters, in order."""
+        names = {name for index in self.indices() for name in index.names()}
+        return tuple(sorted(names - {axis.name for axis in self.axes}))
+
+    @cached_property
+    def scalars(self) -> tuple[Scalar, ...]:
+        """The scalar parameters, in order."""
+        return tuple(value for value in self.values if isinstance(value, Scalar))
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return tuple(effect for effect in self.effects if isinstance(effect, Check))
+
+    @cached_property
+    def reductions(self) -> dict[int, Reduce]:
+        return {at: value for at, value in enumerate(self.values) if isinstance(value, Reduce)}
+
+    @cached_property
+    def scans(self) -> dict[int, Scan]:
+        return {at: value for at, value in enumerate(self.values) if isinstance(value, Scan)}
+
+    @cached_property
+    def stages(self) -> tuple[int, ...]:
+        """For each value, how many reductions must finish in turn before it is known."""
+        stages: list[int] = []
+        for value in self.values:
+            latest = max((stages[used] for used in value.inputs()), default=0)
+            stages.append(latest + isinstance(value, Reduce))
+        return tuple(stages)
+
+    @cached_property
+    def dependence(self) -> tuple[frozenset[str], ...]:
+        """For each value, the axes along which it may change."""
+        axes = frozenset(axis.name for axis in self.axes)
+        reduced = frozenset(axis.name for axis in self.reduced)
+        found: list[frozenset[str]] = []
+        for value in self.values:
+            names = axes & value.index.names() if isinstance(value, Indexed) else frozenset()
+            names = names.union(*(found[used] for used in value.inputs()))
+            if isinstance(value, Reduce | Scan):
+                names = axes - reduced if isinstance(value, Reduce) else axes
+            found.append(names)
+        return tuple(found)
+
+    def indices(self) -> Iterator[Index]:
+        yield from (axis.size for axis in self.axes)
+        yield from (n.index for n in (*self.values, *self.effects) if isinstance(n, Indexed))
+        if self.length is not None:
+            yield self.length
+
+    def closure(self, roots: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """The values that `roots` need, in order, without those behind `known` ones."""
+        needed: set[int] = set()
+        pending = list(roots)
+        while pending:
+            at = pending.pop()
+            if at not in needed and at not in known:
+                needed.add(at)
+                pending.extend(self.values[at].inputs())
+        return sorted(needed)
+
+    def with_axes(self, sizes: Facts) -> dict[str, Range]:
+        """Adds the range of each axis to what is known of the sizes."""
+        highs = {axis.name: range_of(axis.size, sizes).high for axis in self.axes}
+        return {**sizes, **{name: Range(0, max(high - 1, 0)) for name, high in highs.items()}}

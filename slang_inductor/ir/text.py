@@ -1,0 +1,66 @@
+"""Kernels as text, for people."""
+
+from slang_inductor.ir.kernel import Axis, Kernel
+from slang_inductor.ir.ops import (
+    Apply,
+    Check,
+    Constant,
+    Effect,
+    Field,
+    IndexValue,
+    IsNegative,
+    Load,
+    Reduce,
+    Scalar,
+    Scan,
+    Scope,
+    Store,
+    Value,
+)
+
+
+def _refer(*values: int) -> str:
+    return ", ".join(f"%{value}" for value in values)
+
+
+def _where(access: Load | Store) -> str:
+    return "" if access.mask is None else f" if %{access.mask}"
+
+
+def _describe(node: Value | Effect) -> str:
+    match node:
+        case Constant(dtype, number):
+            return f"{dtype} {number}"
+        case Scalar(dtype, name):
+            return f"{dtype} {name}"
+        case IndexValue(dtype, index):
+            return f"{dtype} ({index})"
+        case IsNegative(index):
+            return f"bool ({index} < 0)"
+        case Load(dtype, buffer, index):
+            return f"{dtype} {buffer}[{index}]{_where(node)}"
+        case Apply(dtype, op, operands):
+            return f"{dtype} {op}({_refer(*operands)})"
+        case Reduce(_, kind, operands):
+            return f"reduce {kind}({_refer(*operands)})"
+        case Scan(_, _, operands):
+            return f"scan({_refer(*operands)})"
+        case Field(dtype, state, position):
+            return f"{dtype} %{state}.{position}"
+        case Store(_, buffer, index, value):
+            return f"{buffer}[{index}] {'+=' if node.atomic else '='} %{value}{_where(node)}"
+        case Check(condition, failure):
+            return f"check {failure} %{condition}"
+
+
+def describe(kernel: Kernel) -> str:
+    def axes(word: str, group: tuple[Axis, ...]) -> str:
+        listed = ", ".join(f"{axis.name} < {axis.size}" for axis in group)
+        return f" {word} {listed}" if group else ""
+
+    lines = [f"{kernel.name}{axes('for', kernel.parallel)}{axes('along', kernel.reduced)}:"]
+    lines += [f"  %{at} = {_describe(value)}" for at, value in enumerate(kernel.values)]
+    for effect in kernel.effects:
+        scope = "" if effect.scope is Scope.ELEMENT else f"each {effect.scope.name.lower()}: "
+        lines.append(f"  {scope}{_describe(effect)}")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""From the fused nodes of Inductor to kernels and their wrapper. Only this imports Inductor."""

@@ -1,0 +1,60 @@
+"""Gives the nodes of one kernel, each with its own loops, a common set of axes."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import sympy
+from torch._inductor.utils import sympy_product
+from torch.utils._sympy.functions import FloorDiv, ModularIndexing
+
+Loops = Sequence[sympy.Expr]
+
+
+def _divides(a: sympy.Expr, b: sympy.Expr) -> bool:
+    return bool((b / a).is_integer)
+
+
+def _strides(loops: Loops) -> list[sympy.Expr]:
+    return [sympy_product(loops[at + 1 :]) for at in range(len(loops))]
+
+
+class CommonAxes:
+    """Inductor fuses nodes whose flat positions match. The axes cut that position wherever some
+    node's loops do, as far as those cuts nest.
+    """
+
+    def __init__(self, rows: sympy.Expr, row_size: sympy.Expr, all_loops: Iterable[Loops]) -> None:
+        cuts = list(dict.fromkeys([sympy.S.One, row_size, rows * row_size]))
+        for cut in itertools.chain.from_iterable(map(_strides, all_loops)):
+            for at, (inner, outer) in enumerate(itertools.pairwise(cuts)):
+                if cut not in cuts and _divides(inner, cut) and _divides(cut, outer):
+                    cuts.insert(at + 1, cut)
+                    break
+        self._cuts = cuts
+        self._symbols = [
+            sympy.Symbol(f"axis{len(cuts) - 2 - at}", integer=True, nonnegative=True)
+            for at in range(len(cuts) - 1)
+        ]
+        sizes = [outer / inner for inner, outer in itertools.pairwise(cuts)]
+        self.sizes = dict(zip(self._symbols[::-1], sizes[::-1], strict=True))
+        self.reduced = self._symbols[: cuts.index(row_size)][::-1]
+        self.parallel = self._symbols[cuts.index(row_size) :][::-1]
+
+    def _between(self, inner: sympy.Expr, outer: sympy.Expr) -> sympy.Expr:
+        span = range(self._cuts.index(inner), self._cuts.index(outer))
+        return sympy.Add(*(self._symbols[at] * (self._cuts[at] / inner) for at in span))
+
+    def position_in_row(self) -> sympy.Expr:
+        return self._between(sympy.S.One, self._cuts[len(self.reduced)])
+
+    def loop_variables(self, loops: Loops) -> list[sympy.Expr]:
+        """The value of each loop's variable. The loops cover all axes."""
+        variables = []
+        for size, stride in zip(loops, _strides(loops), strict=True):
+            if stride in self._cuts and stride * size in self._cuts:
+                variables.append(self._between(stride, stride * size))
+            else:
+                flat = self._between(sympy.S.One, self._cuts[-1])
+                whole = stride * size == self._cuts[-1]
+                variables.append(FloorDiv(flat, stride) if whole else ModularIndexing(flat, stride, size))
+        return variables

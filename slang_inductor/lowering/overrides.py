@@ -1,0 +1,81 @@
+"""The ATen ops that we lower differently from Inductor, or send to ATen."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._inductor import ir, lowering
+from torch._inductor.codegen.common import pointwise_overrides_data
+from torch._inductor.virtualized import V, ops
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND
+from torch.utils import _pytree as pytree
+
+from slang_inductor.codegen.expressions import supports
+from slang_inductor.ir import DType
+from slang_inductor.lowering import context
+from slang_inductor.lowering.dtypes import DTYPES
+
+aten = torch.ops.aten
+
+_SPECIAL_FUNCTIONS = {
+    data.name for op, data in pointwise_overrides_data.items() if not supports(op, DType.FLOAT32)
+}
+_CONTROL_FLOW = {"cond", "switch", "while_loop", "while_loop_stack_output"}
+
+
+def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Returns None to leave the op to Inductor."""
+    if isinstance(target, torch._ops.HigherOrderOperator) and target.name() in _CONTROL_FLOW:
+        V.graph.disable_cudagraphs_reason = f"{target.name()} decides on the host"
+    if not isinstance(target, torch._ops.OpOverload):
+        return None
+    if reason := _reason_to_fall_back(target):
+        context.current().fallback_reasons[target] = reason
+        return lowering.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
+    override = _OVERRIDES.get(target.overloadpacket)
+    return override(*args, **kwargs) if override else None
+
+
+def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
+    if op.namespace not in ("aten", "prims") or op.is_view:
+        return None
+    if op.overloadpacket.__name__ in _SPECIAL_FUNCTIONS:
+        return "the Slang library lacks this special function"
+    node = V.graph.current_node
+    examples = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    dtypes = {example.dtype for example in examples if isinstance(example, torch.Tensor)}
+    if op.overloadpacket.__name__ == "nextafter" and dtypes & {torch.float16, torch.bfloat16}:
+        return "16-bit floats are computed in float32, whose next value is another"
+    # Inductor sends complex ops to ATen itself, and needs its own lowering of a mutation.
+    if op._schema.is_mutable or any(dtype.is_complex for dtype in dtypes):
+        return None
+    if unknown := sorted(map(str, dtypes - DTYPES.keys())):
+        return f"kernels do not handle {', '.join(unknown)}"
+    if torch.float64 in dtypes and context.current().lacks_float64:
+        return "the Vulkan device has no float64"
+    return None
+
+
+def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
+    """Inductor takes floor(a / b), which is one too high where the quotient rounds up."""
+    if rounding_mode != "floor" or not V.graph.current_node.meta["val"].is_floating_point():
+        return None
+    promotion = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
+    operands, _ = lowering.transform_args([a, b], {}, True, promotion, False)
+    return lowering.make_pointwise(ops.floordiv)(*operands)
+
+
+def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
+    """Inductor never fuses a concatenation of CPU tensors, which suits its C++ but not a GPU."""
+    node = V.graph.current_node
+    result = node.meta["val"]
+    if context.current().vulkan_for != result.device or result.device.type != "cpu":
+        return None
+    alike = all(t.get_dtype() == result.dtype and len(t.get_size()) == result.ndim for t in tensors)
+    fusable = all(lowering.is_pointwise_use(user) for user in node.users)
+    if alike and fusable and 1 < len(tensors) <= 8:
+        return lowering.pointwise_cat(list(tensors), dim % result.ndim)
+    return None
+
+
+_OVERRIDES: dict[object, Callable[..., Any]] = {aten.div: _divide, aten.cat: _concatenate}

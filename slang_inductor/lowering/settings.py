@@ -1,0 +1,67 @@
+"""Inductor's configuration for this backend."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from slang_inductor.errors import OptionError
+from slang_inductor.lowering import compat
+from slang_inductor.options import Options
+
+# These would hand us nodes or ask for wrappers that only Inductor's own backends can generate.
+_REQUIRED = {
+    "cpu_backend": "slang",
+    "cuda_backend": "slang",
+    "cpp_wrapper": False,
+    "fx_wrapper": False,
+    "freezing": False,
+    "split_reductions": False,
+    "inplace_buffers": False,
+    "combo_kernels": False,
+    "benchmark_fusion": False,
+    "prologue_fusion": False,
+    "loop_ordering_after_fusion": False,
+    "loop_reindexing_after_fusion": False,
+    "align_random_eager": False,
+    "max_autotune": False,
+    "max_autotune_gemm": False,
+    "coordinate_descent_tuning": False,
+    "triton.mix_order_reduction": False,
+    "triton.nested_reduction": False,
+    "triton.autotune_at_compile_time": False,
+}
+
+_PREFERRED = {
+    # No Triton kernel is compiled, so the pool of workers need not start.
+    "compile_threads": 1,
+    "cpp.fallback_scatter_reduce_sum": False,
+    # The schedule chooses between Welford's method and two passes.
+    "cpp.use_two_step_variance_threshold": 8,
+}
+
+# Inductor would tune these for its C++ when the tensors are on the CPU.
+_FOR_VULKAN = {"realize_opcount_threshold": 30, "realize_acc_reads_threshold": 8}
+
+_REQUIRED_FOR_VULKAN = {
+    "triton.cudagraphs": False,
+    # It would undo the order that makes for few regions.
+    "reorder_for_peak_memory": False,
+    "reorder_for_compute_comm_overlap": False,
+}
+
+
+def inductor_settings(
+    options: Options, given: Mapping[str, Any], device: torch.device, on_vulkan: bool
+) -> dict[str, Any]:
+    required = _REQUIRED | (_REQUIRED_FOR_VULKAN if on_vulkan else {})
+    for name, value in given.items():
+        if name in required and value != required[name]:
+            raise OptionError(
+                f"The slang backend{' on Vulkan' * (name not in _REQUIRED)} needs Inductor's "
+                f"option {name} to be {required[name]!r}. Leave the option out."
+            )
+    preferred = _PREFERRED | (_FOR_VULKAN if on_vulkan else {})
+    if options.mode in ("reduce-overhead", "max-autotune") and device.type == "cuda":
+        preferred["triton.cudagraphs"] = True
+    return compat.known_settings({**preferred, **given, **required})

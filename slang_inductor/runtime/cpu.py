@@ -1,0 +1,59 @@
+"""The cpu target: shared libraries, run on torch's own thread pool."""
+
+import ctypes
+import platform
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from slang_inductor.codegen.capabilities import SERIAL
+from slang_inductor.codegen.program import Dispatch
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import DeviceError
+from slang_inductor.runtime.device import argument_layout, failed_check
+from slang_inductor.runtime.direct import DirectDevice, Run
+from slang_inductor.stats import totals
+from slang_inductor.toolchain.cpp import ENTRY_POINT, CppToolchain
+
+# Less work than this is not worth waking another thread for.
+_ELEMENTS_FOR_A_THREAD = 16384
+
+
+class CpuDevice(DirectDevice):
+    target = "cpu"
+    capabilities = SERIAL
+    torch_device = torch.device("cpu")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.toolchain = toolchain = CppToolchain()
+        self.name = f"{platform.machine()}, through {' '.join(toolchain.command)}"
+        # Part of torch's stable C interface. It obeys torch.get_num_threads().
+        self._parallel_for = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+        self._parallel_for.argtypes = [*[ctypes.c_int64] * 3, ctypes.c_void_p, ctypes.c_char_p]
+
+    def _load(self, shader: Shader, binary: bytes) -> int | None:
+        with tempfile.NamedTemporaryFile(suffix=".so") as file:
+            Path(file.name).write_bytes(binary)
+            return ctypes.cast(ctypes.CDLL(file.name)[ENTRY_POINT], ctypes.c_void_p).value
+
+    def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
+        kernel, parallel_for = dispatch.kernel, self._parallel_for
+        pack = argument_layout(kernel).pack
+        grain = max(_ELEMENTS_FOR_A_THREAD * groups // max(elements, 1), 1)
+
+        def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
+            totals.launches += 1
+            if parallel_for(0, groups, grain, function, pack(*addresses, *values)):
+                raise DeviceError(f"torch's thread pool failed to run {kernel.name}.")
+
+        def run_checked(addresses: Sequence[int], values: Sequence[Any]) -> None:
+            status = ctypes.c_uint32()
+            run([*addresses, ctypes.addressof(status)], values)
+            if status.value:
+                raise failed_check(kernel, status.value)
+
+        return run_checked if kernel.checks else run

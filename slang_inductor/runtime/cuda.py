@@ -1,0 +1,98 @@
+"""The cuda target: cubins, launched through the driver API on torch's current stream."""
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.program import Dispatch
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import DeviceError
+from slang_inductor.runtime.device import argument_layout
+from slang_inductor.runtime.direct import DirectDevice, Run
+from slang_inductor.stats import totals
+from slang_inductor.toolchain.cuda import CudaToolchain
+
+_MOST_ARGUMENT_BYTES = 32768
+_MOST_THREADS = 1024
+
+
+def checked(result: Sequence[Any]) -> Any:
+    """Unwraps what a driver call returns: its status, then perhaps a value."""
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise torch.OutOfMemoryError("The CUDA driver is out of device memory.")
+    if status:
+        _, description = driver.cuGetErrorString(status)
+        raise DeviceError(f"CUDA error {status.name}: {description.decode()}")
+    return values[0] if values else None
+
+
+class Context:
+    """The context that torch uses for one GPU."""
+
+    def __init__(self, index: int) -> None:
+        torch.cuda.init()
+        self.handle = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        checked(driver.cuCtxPushCurrent(self.handle))
+        try:
+            yield
+        finally:
+            checked(driver.cuCtxPopCurrent())
+
+
+class _ThreadState(threading.local):
+    """The driver reads the arguments after releasing the GIL, so each thread packs its own."""
+
+    def __init__(self, context: Context) -> None:
+        # A thread that has not yet called CUDA, such as autograd's, has no current context.
+        if not int(checked(driver.cuCtxGetCurrent())):
+            checked(driver.cuCtxSetCurrent(context.handle))
+        self.arguments = ctypes.create_string_buffer(_MOST_ARGUMENT_BYTES)
+        self._parameters = ctypes.c_void_p(ctypes.addressof(self.arguments))
+        self.parameters = ctypes.addressof(self._parameters)
+
+
+class CudaDevice(DirectDevice):
+    target = "cuda"
+
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        properties = torch.cuda.get_device_properties(index)
+        self.torch_device = torch.device("cuda", index)
+        self.name = properties.name
+        self.toolchain = CudaToolchain((properties.major, properties.minor), properties.warp_size)
+        self.capabilities = Capabilities(
+            properties.warp_size, _MOST_THREADS, properties.multi_processor_count
+        )
+        self._context = Context(index)
+        self._thread = _ThreadState(self._context)
+
+    def _load(self, shader: Shader, binary: bytes) -> Any:
+        with self._context.current():
+            module = checked(driver.cuModuleLoadData(binary))
+            return checked(driver.cuModuleGetFunction(module, shader.name.encode()))
+
+    def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
+        pack_into = argument_layout(dispatch.kernel).pack_into
+        unused_status = (0,) if dispatch.kernel.checks else ()
+        thread, threads, index = self._thread, dispatch.shader.threads, self.torch_device.index
+        launch, current_stream = driver.cuLaunchKernel, torch._C._cuda_getCurrentRawStream
+
+        def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
+            totals.launches += 1
+            pack_into(thread.arguments, 0, *addresses, *unused_status, *values)
+            stream = current_stream(index)
+            result = launch(function, groups, 1, 1, threads, 1, 1, 0, stream, thread.parameters, 0)
+            if result[0]:
+                checked(result)
+
+        return run

@@ -1,0 +1,53 @@
+"""What every target's device provides."""
+
+import abc
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import KernelAssertionError, KernelIndexError
+from slang_inductor.ir import DType, Kernel
+from slang_inductor.toolchain.base import Toolchain
+
+_SCALAR_FORMATS = {DType.FLOAT32: "f4x", DType.FLOAT64: "d", DType.UINT64: "Q"}
+
+
+class Device(abc.ABC):
+    target: str
+    name: str
+    capabilities: Capabilities
+    toolchain: Toolchain
+    has_float64 = True
+
+    def __init__(self) -> None:
+        self._loaded: dict[Shader, Any] = {}
+        self._loading = threading.Lock()
+
+    @abc.abstractmethod
+    def _load(self, shader: Shader, binary: bytes) -> Any:
+        """Returns the target's handle to the function."""
+
+    def load(self, shaders: Sequence[Shader]) -> list[Any]:
+        """Compiles what is new, all at once, and returns each shader's handle."""
+        with self._loading:
+            if new := [shader for shader in dict.fromkeys(shaders) if shader not in self._loaded]:
+                for shader, binary in zip(new, self.toolchain.build(new), strict=True):
+                    self._loaded[shader] = self._load(shader, binary)
+            return [self._loaded[shader] for shader in shaders]
+
+
+def argument_layout(kernel: Kernel) -> struct.Struct:
+    """Packs addresses, sizes and scalars as `Dispatch` documents."""
+    addresses = "Q" * (len(kernel.buffers) + bool(kernel.checks))
+    scalars = "".join(_SCALAR_FORMATS.get(scalar.dtype, "q") for scalar in kernel.scalars)
+    return struct.Struct(addresses + "q" * len(kernel.sizes) + scalars)
+
+
+def failed_check(kernel: Kernel, status: int) -> KernelAssertionError:
+    """The error for a status word that is not zero."""
+    check = kernel.checks[status - 1]
+    error = KernelIndexError if check.failure == "index" else KernelAssertionError
+    return error(f"{check.message}, in kernel {kernel.name}")

@@ -1,0 +1,86 @@
+"""What a generated wrapper module calls: it declares its kernels here, and runs them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from slang_inductor.ir import Kernel
+from slang_inductor.runtime.device import Device
+from slang_inductor.runtime.direct import DirectDevice, Launcher
+from slang_inductor.runtime.variants import Variants
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The ATen ops, and the lines of the user's code, that something came from."""
+
+    ops: tuple[str, ...]
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fallback:
+    op: str
+    reason: str
+    origin: Origin
+
+
+@functools.cache
+def open_device(target: str, cuda_index: int | None, vulkan_choice: str | None) -> Device:
+    """Each target's bindings are imported only when it is used."""
+    if target == "vulkan":
+        from slang_inductor.runtime.vulkan.device import open_vulkan
+
+        return open_vulkan(cuda_index, vulkan_choice)
+    if target == "cuda":
+        from slang_inductor.runtime.cuda import CudaDevice
+
+        return CudaDevice(cuda_index or 0)
+    from slang_inductor.runtime.cpu import CpuDevice
+
+    return CpuDevice()
+
+
+class Graph:
+    """One wrapper module."""
+
+    def __init__(self) -> None:
+        self.kernels: dict[Variants, list[Origin]] = {}
+        self.fallbacks: list[Fallback] = []
+        self._compiled = False
+
+    def kernel(self, device: Device, hints: tuple[int, ...], kernel: Kernel) -> Variants:
+        if isinstance(device, DirectDevice):
+            return Launcher(device, hints, kernel)
+        return Variants(device, hints, kernel)
+
+    def uses(self, kernel: Variants, origin: Origin) -> None:
+        self.kernels.setdefault(kernel, []).append(origin)
+
+    def falls_back(self, op: str, reason: str, origin: Origin) -> None:
+        self.fallbacks.append(Fallback(op, reason, origin))
+
+    def enter(self) -> None:
+        """Starts a call. The first compiles all kernels together, for the sizes they expect."""
+        if not self._compiled:
+            for device in {kernel.device for kernel in self.kernels}:
+                programs = [k.program(k.hints) for k in self.kernels if k.device is device]
+                device.load([each.shader for program in programs for each in program.dispatches])
+            self._compiled = True
+        for seen in _watchers:
+            seen[self] = None
+
+
+_watchers: list[dict[Graph, None]] = []
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[dict[Graph, None]]:
+    """Collects the graphs that run, in order. A backward may run on any thread."""
+    seen: dict[Graph, None] = {}
+    _watchers.append(seen)
+    try:
+        yield seen
+    finally:
+        _watchers[:] = [each for each in _watchers if each is not seen]

@@ -1,0 +1,115 @@
+// Threads of a group working together: reductions and scans through shuffles and shared memory.
+//
+// Every thread of the group must make each call. SUBGROUP_SIZE is the device's, or 1.
+module group;
+
+public interface IMergeable
+{
+    // Associative. `this` covers the earlier elements.
+    This merge(This later);
+}
+
+#ifndef CPU
+static const int SUBGROUP = SUBGROUP_SIZE;
+
+uint shuffleWord(uint word, int lane)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "__shfl_sync(0xffffffff, $0, $1)";
+    default: return SUBGROUP > 1 ? WaveShuffle(word, lane) : word;
+    }
+}
+
+// The state that another thread of this subgroup holds.
+S shuffle<S>(S state, int thread)
+{
+    var words = bit_cast<uint[sizeof(S) / 4]>(state);
+    [unroll] for (int i = 0; i < sizeof(S) / 4; i++)
+        words[i] = shuffleWord(words[i], thread & SUBGROUP - 1);
+    return bit_cast<S>(words);
+}
+
+// WaveActiveSum and its kin vote and branch on CUDA, and know only a few operators.
+S butterfly<S : IMergeable, let Stride : int, let Count : int>(S state, int thread)
+{
+    [unroll] for (int distance = Stride; distance < Stride * Count; distance *= 2)
+        state = state.merge(shuffle(state, thread ^ distance));
+    return state;
+}
+
+struct Shared<S, let N : int>
+{
+    static groupshared S slots[N];
+}
+
+// Merges the states of `Count` threads that lie `Stride` apart, and gives each the result.
+// Both are powers of two, and `merge` must commute.
+public S reduceAcross<S : IMergeable, let Threads : int, let Stride : int, let Count : int>(
+    S state, int thread)
+{
+    // A team of `Count` threads has NEAR of them in each of FAR subgroups.
+    static const int ROOM = Stride < SUBGROUP ? SUBGROUP / Stride : 1;
+    static const int NEAR = Count < ROOM ? Count : ROOM;
+    static const int FAR = Count / NEAR;
+    state = butterfly<S, Stride, NEAR>(state, thread);
+    if (FAR == 1) return state;
+
+    typealias Partials = Shared<S, Threads / NEAR>;
+    let member = uint(thread) / Stride % Count;
+    let first = uint(thread) / (Stride * Count) * (Stride * FAR) + uint(thread) % Stride;
+    GroupMemoryBarrierWithGroupSync();  // An earlier call may still be reading.
+    if (member % NEAR == 0) Partials.slots[first + member / NEAR * Stride] = state;
+    GroupMemoryBarrierWithGroupSync();
+
+    static const int READERS = FAR < NEAR ? FAR : NEAR;
+    state = Partials.slots[first + member % READERS * Stride];
+    for (int i = READERS; i < FAR; i += READERS)
+        state = state.merge(Partials.slots[first + (i + member % READERS) * Stride]);
+    return butterfly<S, Stride, READERS>(state, thread);
+}
+
+// Scans the items of `Count` neighbouring threads in place. `carry` covers everything before
+// them, unless `isFirst`; afterwards it covers them too. No identity is needed.
+public void scanAcross<S : IMergeable, let Threads : int, let Count : int, let N : int>(
+    inout S items[N], inout S carry, bool isFirst, int thread)
+{
+    static const int NEAR = Count < SUBGROUP ? Count : SUBGROUP;
+    static const int FAR = Count / NEAR;
+    let lane = thread & NEAR - 1;
+    [unroll] for (int i = 1; i < N; i++) items[i] = items[i - 1].merge(items[i]);
+    var running = items[N - 1];
+    [unroll] for (int distance = 1; distance < NEAR; distance *= 2)
+    {
+        let earlier = shuffle(running, thread - distance);
+        if (lane >= distance) running = earlier.merge(running);
+    }
+    let neighbour = shuffle(running, thread - 1);
+
+    var before = carry;
+    var hasBefore = !isFirst;
+    if (FAR == 1)
+    {
+        let total = shuffle(running, thread | NEAR - 1);
+        carry = isFirst ? total : carry.merge(total);
+    }
+    else
+    {
+        typealias Totals = Shared<S, Threads / NEAR>;
+        let own = int(uint(thread) / NEAR);
+        GroupMemoryBarrierWithGroupSync();
+        if (lane == NEAR - 1) Totals.slots[own] = running;
+        GroupMemoryBarrierWithGroupSync();
+        for (int i = 0; i < FAR; i++)
+        {
+            if (i == (own & FAR - 1)) before = carry;
+            let total = Totals.slots[(own & ~(FAR - 1)) + i];
+            carry = isFirst && i == 0 ? total : carry.merge(total);
+        }
+        hasBefore = hasBefore || (own & FAR - 1) > 0;
+    }
+    if (lane > 0) before = hasBefore ? before.merge(neighbour) : neighbour;
+    if (hasBefore || lane > 0)
+        [unroll] for (int i = 0; i < N; i++) items[i] = before.merge(items[i]);
+}
+#endif

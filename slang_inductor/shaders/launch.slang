@@ -1,0 +1,73 @@
+// How a kernel meets its launch: arguments, its place in the grid, and failed checks.
+module launch;
+
+// CUDA passes the arguments by value. Elsewhere they lie in a table, which on Vulkan lets one
+// recording serve many calls.
+public struct Passed<Arguments>
+{
+#ifdef CUDA
+    Arguments table;
+    public Arguments get() { return table; }
+#else
+    Arguments* table;
+    public Arguments get() { return *table; }
+#endif
+}
+
+// Vulkan allows only 65,535 groups along an axis, so longer grids are folded at this width.
+static const uint GRID_WIDTH = 32768;
+
+public uint groupIndex(uint3 id)
+{
+    __target_switch
+    {
+    case spirv: return id.y * GRID_WIDTH + id.x;
+    default: return id.x;
+    }
+}
+
+// Whether the group only fills up the last row of a folded grid.
+public bool isSurplus(int64_t group, int64_t groups)
+{
+    __target_switch
+    {
+    case spirv: return group >= groups;
+    default: return false;
+    }
+}
+
+// Numbers the threads so that each subgroup is a run. Vulkan does not promise that of its own
+// numbering.
+public int threadIndex()
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "int(threadIdx.x)";
+    case cpp: return 0;
+    case spirv:
+#if defined(SUBGROUP_SIZE) && SUBGROUP_SIZE > 1
+        return spirv_asm {
+            OpCapability GroupNonUniform;
+            %subgroup:$$uint = OpLoad builtin(SubgroupId:uint);
+            result:$$int = OpBitcast %subgroup
+        } * SUBGROUP_SIZE + int(WaveGetLaneIndex());
+#else
+        return int(spirv_asm { result:$$uint = OpLoad builtin(LocalInvocationIndex:uint) });
+#endif
+    }
+}
+
+// Where a kernel reports a failed check. On CUDA it asserts instead, as eager does.
+public struct Status
+{
+    uint* word;
+
+    public void fail(uint code, bool isIndexError)
+    {
+        __target_switch
+        {
+        case cuda: __intrinsic_asm "fail_check($2)";
+        default: *word = code;
+        }
+    }
+}

@@ -1,0 +1,157 @@
+// The states of reductions. `add` takes an element, and `merge` another state.
+//
+// A state is made of whole 4-byte words with no padding, so that it can be shuffled.
+module reductions;
+
+import group;
+import integer;
+import math;
+
+public interface INumber
+{
+    static This zero();
+    static This one();
+    static This lowest();
+    static This highest();
+    This plus(This other);
+    This times(This other);
+    This larger(This other);
+    This smaller(This other);
+    // Whether it comes first in the order of argmax, or of argmin. NaN leads both.
+    bool outranks(This other, bool descending);
+}
+
+public interface IReal : INumber
+{
+    This exponential();
+    This over(This count);
+}
+
+#define INTEGER(T, LOWEST, HIGHEST) \
+    public extension T : INumber \
+    { \
+        public static T zero() { return 0; } \
+        public static T one() { return 1; } \
+        public static T lowest() { return LOWEST; } \
+        public static T highest() { return HIGHEST; } \
+        public T plus(T other) { return integer.add(this, other); } \
+        public T times(T other) { return integer.mul(this, other); } \
+        public T larger(T other) { return integer.maximum(this, other); } \
+        public T smaller(T other) { return integer.minimum(this, other); } \
+        public bool outranks(T other, bool descending) \
+        { \
+            return descending ? this > other : this < other; \
+        } \
+    }
+
+#define REAL(T, FUNCTIONS) \
+    public extension T : IReal \
+    { \
+        public static T zero() { return 0; } \
+        public static T one() { return 1; } \
+        public static T lowest() { return -highest(); } \
+        public static T highest() { return T(asfloat(0x7f800000)); } \
+        public T plus(T other) { return this + other; } \
+        public T times(T other) { return this * other; } \
+        public T larger(T other) { return math.maximum(this, other); } \
+        public T smaller(T other) { return math.minimum(this, other); } \
+        public bool outranks(T other, bool descending) \
+        { \
+            return !(descending ? this <= other : this >= other) & other == other; \
+        } \
+        public T exponential() { return FUNCTIONS.exp(this); } \
+        public T over(T count) { return FUNCTIONS.divide(this, count); } \
+    }
+
+INTEGER(int, -0x7fffffff - 1, 0x7fffffff)
+INTEGER(uint, 0, ~0u)
+INTEGER(int64_t, -0x7fffffffffffffffll - 1, 0x7fffffffffffffffll)
+INTEGER(uint64_t, 0, ~0ull)
+// Only corrections are divided here, and only terms of at most 1 raised, so quick ones serve.
+REAL(float, quick)
+REAL(double, math)
+
+#define SIMPLE(Name, Constraint, IDENTITY, MERGED) \
+    public struct Name<T : Constraint> : IMergeable \
+    { \
+        public T value; \
+        public static This empty() { return { IDENTITY }; } \
+        public This merge(This later) { return { MERGED }; } \
+        [mutating] public void add(T element) { this = merge({ element }); } \
+    }
+
+SIMPLE(Sum, INumber, T.zero(), value.plus(later.value))
+SIMPLE(Product, INumber, T.one(), value.times(later.value))
+SIMPLE(Maximum, INumber, T.lowest(), value.larger(later.value))
+SIMPLE(Minimum, INumber, T.highest(), value.smaller(later.value))
+SIMPLE(Parity, __BuiltinIntegerType, T(0), value ^ later.value)
+
+// The first of the greatest elements, or of the least. T and I have the same size.
+public struct Extreme<T : INumber, I : INumber, let Descending : bool> : IMergeable
+{
+    public T value;
+    public I index;
+
+    public static This empty() { return { Descending ? T.lowest() : T.highest(), I.highest() }; }
+
+    public This merge(This later)
+    {
+        let wins = later.value.outranks(value, Descending);
+        let ties = !value.outranks(later.value, Descending) & later.index.outranks(index, false);
+        return wins | ties ? later : this;
+    }
+
+    [mutating] public void add(T element, I position) { this = merge({ element, position }); }
+}
+
+public typealias ArgMax<T : INumber, I : INumber> = Extreme<T, I, true>;
+public typealias ArgMin<T : INumber, I : INumber> = Extreme<T, I, false>;
+
+// Mean and variance with no cancellation: Welford's update, and Chan's merge.
+public struct Welford<T : IReal & __BuiltinFloatingPointType> : IMergeable
+{
+    public T mean;
+    public T squares;
+    public T count;
+
+    public static This empty() { return { T(0), T(0), T(0) }; }
+
+    public This merge(This later)
+    {
+        if (later.count == T(0)) return this;
+        if (count == T(0)) return later;
+        let delta = later.mean - mean;
+        let step = delta * later.count.over(count + later.count);
+        return { mean + step, squares + later.squares + delta * step * count, count + later.count };
+    }
+
+    [mutating] public void add(T element)
+    {
+        let delta = element - mean;
+        count += T(1);
+        mean += delta.over(count);
+        squares += delta * (element - mean);
+    }
+
+    [mutating] public void add(T mean, T squares, T count) { this = merge({ mean, squares, count }); }
+}
+
+// The maximum, and the sum of exp(element - maximum), in one pass (Milakov and Gimelshein, 2018).
+public struct Softmax<T : IReal & __BuiltinFloatingPointType> : IMergeable
+{
+    public T peak;
+    public T sum;
+
+    public static This empty() { return { T.lowest(), T(0) }; }
+
+    public This merge(This later)
+    {
+        let top = peak.larger(later.peak);
+        // Equal infinities would give NaN, though a finite maximum may yet come.
+        let ratio = peak == later.peak ? T(1) : (peak.smaller(later.peak) - top).exponential();
+        return { top, later.peak > peak ? sum * ratio + later.sum : later.sum * ratio + sum };
+    }
+
+    [mutating] public void add(T element) { this = merge({ element, T(1) }); }
+    [mutating] public void add(T peak, T sum) { this = merge({ peak, sum }); }
+}

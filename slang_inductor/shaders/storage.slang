@@ -1,0 +1,221 @@
+// All access to global memory. Indices count elements.
+//
+// A Vulkan device defines WORD_STORAGE if it cannot address less than 4 bytes, and
+// FLOAT32_ATOMICS if it can add floats atomically.
+module storage;
+
+import elements;
+
+// N neighbouring elements, still packed: 16-bit floats take half the registers this way.
+public struct Packet<E : IElement, let N : int>
+{
+    internal static const int WORDS = (N * E.BYTES + 3) / 4;
+    internal uint words[WORDS];
+
+    public __subscript(int lane) -> E.Value
+    {
+        [ForceInline]
+        get
+        {
+            let word = lane * E.BYTES / 4;
+            if (E.BYTES == 8) return E.decode(words[word] | uint64_t(words[word + 1]) << 32);
+            return E.decode(words[word] >> lane * E.BYTES % 4 * 8);
+        }
+    }
+}
+
+Packet<E, N> pack<E : IElement, let N : int>(E.Value values[N])
+{
+    Packet<E, N> packet;
+    [unroll] for (int i = 0; i < Packet<E, N>.WORDS; i++)
+    {
+        let at = 4 * i / E.BYTES;
+        if (E.BYTES >= 4 || N == 1)
+            packet.words[i] = uint(E.encode(values[at]) >> 4 * i % E.BYTES * 8);
+        else
+            packet.words[i] = E.encodePair(values[at], values[at + 1]);
+        if (E.BYTES == 1 && N > 2)
+            packet.words[i] |= E.encodePair(values[at + 2], values[at + 3]) << 16;
+    }
+    return packet;
+}
+
+T* displace<T>(uint* start, int64_t bytes)
+{
+    __target_switch
+    {
+    case spirv: return (T*)(uint64_t(start) + uint64_t(bytes));
+    default: __intrinsic_asm "($TR)((char*)$0 + $1)";
+    }
+}
+
+T readConstant<T>(T* address) { __intrinsic_asm "__ldg($0)"; }
+
+// Returns what the memory held. The exchange happened if that is `expected`.
+T compareExchange<T>(T* address, T expected, T desired)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "atomicCAS($0, $1, $2)";
+    case cpp: __intrinsic_asm "__sync_val_compare_and_swap($0, $1, $2)";
+    case spirv:
+        let device = 1u;
+        let relaxed = 0u;
+        if (sizeof(T) == 8) spirv_asm { OpCapability Int64Atomics; };
+        return spirv_asm {
+            result:$$T = OpAtomicCompareExchange $address $device $relaxed $relaxed
+                $desired $expected
+        };
+    }
+}
+
+void cudaAtomicAdd<T>(uint* address, T value) { __intrinsic_asm "atomic_add($0, $1)"; }
+
+// `Constant` promises that nothing writes the memory while the kernel runs.
+public struct Buffer<E : IElement, let Constant : bool>
+{
+    uint* start;
+
+    T read<T, let Alignment : int>(int64_t byte)
+    {
+        let address = displace<T>(start, byte);
+        __target_switch
+        {
+        case cuda: return Constant ? readConstant(address) : *address;
+        case spirv: return loadAligned<Alignment>(address);
+        default: return *address;
+        }
+    }
+
+    void write<T, let Alignment : int>(int64_t byte, T value)
+    {
+        let address = displace<T>(start, byte);
+        __target_switch
+        {
+        case spirv: storeAligned<Alignment>(address, value);
+        default: *address = value;
+        }
+    }
+
+    // How many bytes into its 4-byte word a byte lies.
+    int skew(int64_t byte) { return int((uint(uint64_t(start)) + uint(byte)) & 3); }
+
+    // Of 1, 2 or 4 bytes. Bits beyond them are arbitrary.
+    uint readSmall<let Bytes : int>(int64_t byte)
+    {
+        if (Bytes >= 4) return read<uint, 4>(byte);
+#ifdef WORD_STORAGE
+        return read<uint, 4>(byte - skew(byte)) >> 8 * skew(byte);
+#else
+        return Bytes == 1 ? uint(read<uint8_t, 1>(byte)) : uint(read<uint16_t, 2>(byte));
+#endif
+    }
+
+    void writeSmall<let Bytes : int>(int64_t byte, uint bits)
+    {
+        if (Bytes >= 4) write<uint, 4>(byte, bits);
+#ifdef WORD_STORAGE
+        else updateSmall<Bytes, false>(byte, bits);
+#else
+        else if (Bytes == 1) write<uint8_t, 1>(byte, uint8_t(bits));
+        else write<uint16_t, 2>(byte, uint16_t(bits));
+#endif
+    }
+
+    // Atomically replaces part of a word, or adds an element to it.
+    void updateSmall<let Bytes : int, let Add : bool>(int64_t byte, uint bits)
+    {
+        let address = displace<uint>(start, byte - skew(byte));
+        let shift = 8 * skew(byte);
+        let others = ~(~0u >> (4 - Bytes) % 4 * 8 << shift);
+        for (var seen = *address;;)
+        {
+            let part = Add ? uint(E.encode(E.add(E.decode(seen >> shift), E.decode(bits)))) : bits;
+            let found = compareExchange(address, seen, seen & others | part << shift);
+            if (found == seen) break;
+            seen = found;
+        }
+    }
+
+    public E.Value load(int64_t index, bool mask = true)
+    {
+        let byte = index * E.BYTES;
+        if (!mask) return E.decode(0);
+        return E.decode(E.BYTES == 8 ? read<uint64_t, 8>(byte) : readSmall<E.BYTES>(byte));
+    }
+
+    public void store(int64_t index, E.Value value)
+    {
+        if (E.BYTES == 8) write<uint64_t, 8>(index * E.BYTES, E.encode(value));
+        else writeSmall<E.BYTES>(index * E.BYTES, uint(E.encode(value)));
+    }
+
+    // The address is a multiple of the packet's size, or of 16 if the packet is larger.
+    public Packet<E, N> loadWide<let N : int>(int64_t index, bool mask = true)
+    {
+        Packet<E, N> packet;
+        [unroll] for (int i = 0; i < Packet<E, N>.WORDS; i++) packet.words[i] = 0;
+        let byte = index * E.BYTES;
+        if (!mask) return packet;
+        [unroll] for (int i = 0; i < Packet<E, N>.WORDS; i += 4)
+        {
+            if (N * E.BYTES >= 16)
+            {
+                let words = read<uint4, 16>(byte + 4 * i);
+                packet.words[i] = words.x;
+                packet.words[i + 1] = words.y;
+                packet.words[i + 2] = words.z;
+                packet.words[i + 3] = words.w;
+            }
+            else if (N * E.BYTES == 8)
+            {
+                let words = read<uint2, 8>(byte);
+                packet.words[i] = words.x;
+                packet.words[i + 1] = words.y;
+            }
+            else
+                packet.words[i] = readSmall<N * E.BYTES>(byte);
+        }
+        return packet;
+    }
+
+    public void storeWide<let N : int>(int64_t index, E.Value values[N])
+    {
+        let w = pack<E, N>(values).words;
+        let byte = index * E.BYTES;
+        [unroll] for (int i = 0; i < Packet<E, N>.WORDS; i += 4)
+        {
+            if (N * E.BYTES >= 16)
+                write<uint4, 16>(byte + 4 * i, uint4(w[i], w[i + 1], w[i + 2], w[i + 3]));
+            else if (N * E.BYTES == 8)
+                write<uint2, 8>(byte, uint2(w[i], w[i + 1]));
+            else
+                writeSmall<N * E.BYTES>(byte, w[i]);
+        }
+    }
+
+    public void atomicAdd(int64_t index, E.Value value)
+    {
+        let byte = index * E.BYTES;
+#if defined(CUDA)
+        if (E.BYTES >= 4) return cudaAtomicAdd(displace<uint>(start, byte), value);
+#elif defined(FLOAT32_ATOMICS)
+        if (E is Float32)
+        {
+            displace<Atomic<float>>(start, byte)->add(asfloat(uint(E.encode(value))));
+            return;
+        }
+#endif
+        if (E.BYTES <= 4) return updateSmall<E.BYTES, true>(byte, uint(E.encode(value)));
+        let address = displace<uint64_t>(start, byte);
+        for (var seen = *address;;)
+        {
+            let found = compareExchange(address, seen, E.encode(E.add(E.decode(seen), value)));
+            if (found == seen) break;
+            seen = found;
+        }
+    }
+}
+
+public typealias Input<E : IElement> = Buffer<E, true>;
+public typealias Output<E : IElement> = Buffer<E, false>;
