@@ -1,11 +1,14 @@
 """The entry point that `torch.compile(backend="slang")` finds."""
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 
-from slang_inductor.errors import UnsupportedError
+from slang_inductor.errors import SlangError, UnsupportedError
 
 _OLDEST_TORCH = "2.11"
 
@@ -17,6 +20,19 @@ def check_torch_version() -> None:
             f"The slang backend needs torch {_OLDEST_TORCH} or newer, and this is "
             f"{torch.__version__}. Run `pip install --upgrade torch`."
         )
+
+
+def _own_error(error: BaseException | None) -> SlangError | None:
+    """Inductor wraps what we raise in errors of its own."""
+    while error is not None and not isinstance(error, SlangError):
+        error = error.__context__
+    return error
+
+
+@functools.cache
+def _past_dynamo(kind: type[SlangError]) -> type[BackendCompilerFailed]:
+    """Dynamo would wrap our error too. It lets this through, and users can catch it as either."""
+    return type(kind.__name__, (BackendCompilerFailed, kind), {"__module__": kind.__module__})
 
 
 class _Backend:
@@ -31,11 +47,17 @@ class _Backend:
         options: Mapping[str, Any] | None = None,
         **_: object,
     ) -> Callable[..., Any]:
-        check_torch_version()
-        # An older torch would fail this import with a less helpful error.
-        from slang_inductor.lowering import driver
+        try:
+            check_torch_version()
+            # An older torch would fail this import with a less helpful error.
+            from slang_inductor.lowering import driver
 
-        return driver.compile_graph(graph, example_inputs, mode, options or {})
+            return driver.compile_graph(graph, example_inputs, mode, options or {})
+        except Exception as error:
+            if (own := _own_error(error)) is None:
+                raise
+            failure = _past_dynamo(type(own))(self, own, inspect.currentframe())
+            raise failure.with_traceback(error.__traceback__) from None
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset()`."""

@@ -1,6 +1,8 @@
 """The running totals behind `counters()`."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 
 @dataclasses.dataclass(slots=True)
@@ -19,3 +21,14 @@ totals = Totals()
 def counters() -> dict[str, int]:
     """Returns this process's running totals. Subtract two results to measure a call."""
     return dataclasses.asdict(totals)
+
+
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """For launches and copies that are the compiler's own, not the user's program."""
+    before = counters()
+    try:
+        yield
+    finally:
+        for name in ("launches", "submits", "bytes_to_device", "bytes_from_device"):
+            setattr(totals, name, before[name])

@@ -4,10 +4,20 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from slang_inductor.options import Options
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What lowering needs to know of the device. It is part of the key in Inductor's cache."""
+
+    has_float64: bool = True
+    shares_memory: bool = False
+    """Whether ATen can work in the Vulkan device's memory."""
 
 
 @dataclass
@@ -17,8 +27,13 @@ class Compilation:
     options: Options
     vulkan_for: torch.device | None
     """The device whose tensors run on Vulkan. Others run on the target of their own name."""
-    lacks_float64: bool = False
+    traits: Traits
     is_backward: bool = False
+    keeps_weights: bool = False
+    first_saved_output: int | None = None
+    """In a forward, the outputs from here on are for the backward."""
+    strided_views: dict[tuple[str | None, str], list[Any]] = field(default_factory=dict)
+    """By graph and buffer, the layouts that `as_strided` laid over it."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)
     """By op, for those that we sent to ATen ourselves."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._guards import TracingContext
 from torch._inductor import config
 from torch._inductor.choices import InductorChoices
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -86,22 +87,31 @@ def compile_graph(
     options, for_inductor = option_parsing.parse(mode, given, config.get_config_copy().keys())
     device = _main_device(options.target, _devices(graph, inputs))
     on_vulkan = options.target == "vulkan"
-    lacks_float64 = on_vulkan and not open_device("vulkan", device.index, options.vulkan_device).has_float64
+    traits = context.Traits()
+    if on_vulkan:
+        vulkan = open_device("vulkan", device.index, options.vulkan_device)
+        traits = context.Traits(vulkan.has_float64, vulkan.shares_memory)
 
     settings = inductor_settings(options, for_inductor, device, on_vulkan)
     slot = "post_grad_custom_post_pass"
-    key = (options, lacks_float64)
+    key = (options, traits)
     settings[slot] = _CacheKey(key, settings.get(slot, config.post_grad_custom_post_pass))
 
     def compile_inner(*args: Any, **kwargs: Any) -> Any:
         """A backward comes here too, perhaps much later and on another thread."""
-        vulkan_for = device if on_vulkan else None
-        is_backward = bool(kwargs.get("is_backward"))
-        compilation = context.Compilation(options, vulkan_for, lacks_float64, is_backward)
+        compilation = context.Compilation(options, device if on_vulkan else None, traits)
+        if kwargs.get("is_backward"):
+            compilation.is_backward = True
+        elif kwargs.get("is_inference"):
+            compilation.keeps_weights = options.resident_weights
+        else:
+            compilation.first_saved_output = TracingContext.get().fw_metadata.num_forward
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
             return compile_fx_inner(*args, **kwargs)
 
     hooks.install()
+    if on_vulkan:
+        hooks.install_for_vulkan()
     return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=settings)
 
 

@@ -85,6 +85,8 @@ def lower(fused: BaseSchedulerNode) -> Launch | None:
     origin = origin_of(nodes)
     name = re.sub(r"[^a-zA-Z0-9]+", "_", "_".join(("slang", *(origin.ops or ["copy"]))))
     kernel = handler.new.finish(name[:_LONGEST_NAME], declare(axes.parallel), declare(axes.reduced))
+    if not kernel.effects:
+        return None
     return Launch(
         _with_generic_names(kernel),
         origin,

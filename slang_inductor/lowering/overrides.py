@@ -51,7 +51,7 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
         return None
     if unknown := sorted(map(str, dtypes - DTYPES.keys())):
         return f"kernels do not handle {', '.join(unknown)}"
-    if torch.float64 in dtypes and context.current().lacks_float64:
+    if torch.float64 in dtypes and not context.current().traits.has_float64:
         return "the Vulkan device has no float64"
     return None
 
@@ -78,4 +78,15 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
     return None
 
 
-_OVERRIDES: dict[object, Callable[..., Any]] = {aten.div: _divide, aten.cat: _concatenate}
+def _as_strided(*args: Any, **kwargs: Any) -> Any:
+    result = lowering.lowerings[aten.as_strided.default](*args, **kwargs)
+    key = V.graph.name, result.get_name()
+    context.current().strided_views.setdefault(key, []).append(result.get_layout())
+    return result
+
+
+_OVERRIDES: dict[object, Callable[..., Any]] = {
+    aten.as_strided: _as_strided,
+    aten.cat: _concatenate,
+    aten.div: _divide,
+}

@@ -11,7 +11,7 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.lowering import fusion, kernels
+from slang_inductor.lowering import context, fusion, kernels, regions
 from slang_inductor.lowering.wrapper import Module
 
 _FEATURES = (
@@ -37,11 +37,14 @@ class SlangScheduling(BaseScheduling):
     can_fuse_horizontal = can_fuse_vertical
 
     def codegen_node(self, node: BaseSchedulerNode) -> None:
+        if node.get_device() == context.current().vulkan_for:
+            regions.write_node(self.scheduler, node)
+            return
         launch = kernels.lower(node)
         V.graph.removed_buffers |= launch.internal if launch else set()
         for member in node.get_nodes():
             member.mark_run()
-        if launch and launch.kernel.effects:
+        if launch:
             Module.current().call(launch, node.get_device())
         self.free_buffers_in_scheduler()
 

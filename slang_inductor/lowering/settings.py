@@ -45,6 +45,7 @@ _FOR_VULKAN = {"realize_opcount_threshold": 30, "realize_acc_reads_threshold": 8
 
 _REQUIRED_FOR_VULKAN = {
     "triton.cudagraphs": False,
+    "graph_partition": False,
     # It would undo the order that makes for few regions.
     "reorder_for_peak_memory": False,
     "reorder_for_compute_comm_overlap": False,

@@ -26,7 +26,9 @@ _USUAL_REASONS = {
 
 _PREAMBLE = f"""
 from slang_inductor.ir import {", ".join(name for name in ir.__all__ if name[0].isupper())}
+from slang_inductor.planning.copies import Plan, Region
 from slang_inductor.runtime import graph as slang
+from slang_inductor.runtime.vulkan.segment import Extent, Segment, Step, View
 slang_graph = slang.Graph()
 """
 
@@ -74,14 +76,16 @@ class Module:
             self._header.writeline(f"{name} = {expression}")
         return self._names[expression]
 
-    def kernel(self, launch: Launch, device: torch.device) -> str:
-        """Returns the variable that holds the kernel, and records one more use of it."""
+    def device(self, device: torch.device) -> str:
         compilation = context.current()
         target = "vulkan" if device == compilation.vulkan_for else device.type
         choice = compilation.options.vulkan_device if target == "vulkan" else None
-        place = f"slang.open_device({target!r}, {device.index!r}, {choice!a})"
+        return self.define("slang_device", f"slang.open_device({target!r}, {device.index!r}, {choice!a})")
+
+    def kernel(self, launch: Launch, device: torch.device) -> str:
+        """Returns the variable that holds the kernel, and records one more use of it."""
         hints = tuple(map(compat.size_hint, launch.sizes))
-        definition = f"slang_graph.kernel({place}, {hints}, {launch.kernel!a})"
+        definition = f"slang_graph.kernel({self.device(device)}, {hints}, {launch.kernel!a})"
         name = self.define(launch.kernel.name, definition, ir.describe(launch.kernel))
         self._header.writeline(f"slang_graph.uses({name}, slang.{launch.origin!a})")
         return name

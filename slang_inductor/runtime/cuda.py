@@ -40,6 +40,11 @@ class Context:
         torch.cuda.init()
         self.handle = checked(driver.cuDevicePrimaryCtxRetain(checked(driver.cuDeviceGet(index))))
 
+    def adopt(self) -> None:
+        """A thread that has not yet called CUDA, such as autograd's, has no current context."""
+        if not int(checked(driver.cuCtxGetCurrent())):
+            checked(driver.cuCtxSetCurrent(self.handle))
+
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         checked(driver.cuCtxPushCurrent(self.handle))
@@ -53,9 +58,7 @@ class _ThreadState(threading.local):
     """The driver reads the arguments after releasing the GIL, so each thread packs its own."""
 
     def __init__(self, context: Context) -> None:
-        # A thread that has not yet called CUDA, such as autograd's, has no current context.
-        if not int(checked(driver.cuCtxGetCurrent())):
-            checked(driver.cuCtxSetCurrent(context.handle))
+        context.adopt()
         self.arguments = ctypes.create_string_buffer(_MOST_ARGUMENT_BYTES)
         self._parameters = ctypes.c_void_p(ctypes.addressof(self.arguments))
         self.parameters = ctypes.addressof(self._parameters)

@@ -1,9 +1,11 @@
 """What every target's device provides."""
 
 import abc
+import os
 import struct
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from slang_inductor.codegen.capabilities import Capabilities
@@ -21,6 +23,10 @@ class Device(abc.ABC):
     capabilities: Capabilities
     toolchain: Toolchain
     has_float64 = True
+    shares_memory = True
+    """Whether ATen can work in the memory that kernels use."""
+    workarounds: tuple[str, ...] = ()
+    """What we do differently for lack of a feature."""
 
     def __init__(self) -> None:
         self._loaded: dict[Shader, Any] = {}
@@ -34,15 +40,21 @@ class Device(abc.ABC):
         """Compiles what is new, all at once, and returns each shader's handle."""
         with self._loading:
             if new := [shader for shader in dict.fromkeys(shaders) if shader not in self._loaded]:
-                for shader, binary in zip(new, self.toolchain.build(new), strict=True):
-                    self._loaded[shader] = self._load(shader, binary)
+                # A Vulkan driver compiles as it loads.
+                with ThreadPoolExecutor(os.cpu_count()) as pool:
+                    handles = pool.map(self._load, new, self.toolchain.build(new))
+                    self._loaded.update(zip(new, handles, strict=True))
             return [self._loaded[shader] for shader in shaders]
+
+
+def scalar_format(dtype: DType) -> str:
+    return _SCALAR_FORMATS.get(dtype, "q")
 
 
 def argument_layout(kernel: Kernel) -> struct.Struct:
     """Packs addresses, sizes and scalars as `Dispatch` documents."""
     addresses = "Q" * (len(kernel.buffers) + bool(kernel.checks))
-    scalars = "".join(_SCALAR_FORMATS.get(scalar.dtype, "q") for scalar in kernel.scalars)
+    scalars = "".join(scalar_format(scalar.dtype) for scalar in kernel.scalars)
     return struct.Struct(addresses + "q" * len(kernel.sizes) + scalars)
 
 

@@ -2,13 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
 
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.direct import DirectDevice, Launcher
 from slang_inductor.runtime.variants import Variants
+from slang_inductor.runtime.vulkan.segment import Segment
+
+if TYPE_CHECKING:
+    from slang_inductor.runtime.vulkan.device import VulkanDevice
+    from slang_inductor.runtime.vulkan.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -42,18 +51,44 @@ def open_device(target: str, cuda_index: int | None, vulkan_choice: str | None) 
     return CpuDevice()
 
 
+def fetch(tensors: Iterable[torch.Tensor]) -> None:
+    """Starts a backward: those of its inputs that the forward left on Vulkan get their content."""
+    from slang_inductor.runtime.vulkan import residency
+
+    residency.fetch(tensors)
+
+
 class Graph:
     """One wrapper module."""
 
     def __init__(self) -> None:
         self.kernels: dict[Variants, list[Origin]] = {}
         self.fallbacks: list[Fallback] = []
+        self.runners: list[Runner] = []
         self._compiled = False
+        self._owners = 0
 
     def kernel(self, device: Device, hints: tuple[int, ...], kernel: Kernel) -> Variants:
         if isinstance(device, DirectDevice):
             return Launcher(device, hints, kernel)
         return Variants(device, hints, kernel)
+
+    def segment(self, device: "VulkanDevice", segment: Segment) -> "Runner":
+        from slang_inductor.runtime.vulkan.runner import Runner
+
+        self.runners.append(Runner(device, segment))
+        return self.runners[-1]
+
+    def owned_by(self, owner: object) -> None:
+        """Inductor keeps a module for ever. Its memory goes when its last owner does."""
+        if self.runners:
+            self._owners += 1
+            weakref.finalize(owner, self._disown).atexit = False
+
+    def _disown(self) -> None:
+        self._owners -= 1
+        for runner in self.runners if not self._owners else ():
+            runner.release()
 
     def uses(self, kernel: Variants, origin: Origin) -> None:
         self.kernels.setdefault(kernel, []).append(origin)

@@ -1,10 +1,11 @@
 """One kernel's programs. Sizes fall into a few classes, each with its own schedule."""
 
+import functools
 import logging
 from collections.abc import Sequence
 
 from slang_inductor.codegen.program import Program, generate
-from slang_inductor.ir import Kernel, Range
+from slang_inductor.ir import Kernel, Range, Store, range_of
 from slang_inductor.runtime.device import Device
 
 _log = logging.getLogger(__name__)
@@ -26,6 +27,19 @@ class Variants:
         self.hints = hints
         self.kernel = kernel
         self.programs: dict[object, Program] = {}
+        self.spans = functools.lru_cache(maxsize=16)(self._spans)
+
+    def _spans(self, sizes: tuple[int, ...]) -> list[tuple[str, bool, range]]:
+        """For each access: its buffer, whether it stores, and bytes that include all it touches."""
+        kernel = self.kernel
+        known = dict(zip(kernel.sizes, sizes, strict=True))
+        facts = kernel.with_axes({name: Range.exactly(size) for name, size in known.items()})
+        spans = []
+        for access in kernel.accesses if kernel.rows.evaluate(known) else ():
+            reach, size = range_of(access.index, facts), access.dtype.itemsize
+            part = range(reach.low * size, (reach.high + 1) * size)
+            spans.append((access.buffer, isinstance(access, Store), part))
+        return spans
 
     def program(self, sizes: Sequence[int], misaligned: frozenset[str] = frozenset()) -> Program:
         classes = tuple(map(size_class, sizes))

@@ -35,6 +35,11 @@ def _instructions(words: "array.array[int]") -> Iterator[list[int]]:
         at += length
 
 
+def uses_float64(module: bytes) -> bool:
+    code = _instructions(array.array("I", module))
+    return any(each[0] == _OP_TYPE_FLOAT and each[2] == 64 for each in code)
+
+
 def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
     """Forbids the driver to fuse or reorder float ops, or to assume that values are finite.
 

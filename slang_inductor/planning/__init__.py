@@ -1,0 +1,1 @@
+"""Regions, copies, lifetimes, heaps and barriers: pure data in, pure data out."""

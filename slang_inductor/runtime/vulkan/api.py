@@ -1,0 +1,71 @@
+"""The `vulkan` package's structs and raw functions, with failures as our errors.
+
+The package's own function wrappers cost 20 µs a call, and one of them drops its result.
+"""
+
+from typing import Any
+
+import torch
+
+from slang_inductor.errors import DeviceError, TargetError
+
+HOW_TO_INSTALL = (
+    "Install your GPU's Vulkan driver and the loader (on Debian: libvulkan1). Without a GPU, "
+    "install conda-forge's mesa-lavapipe and set VK_ICD_FILENAMES to its lvp_icd file."
+)
+
+try:
+    import vulkan as vk
+except OSError as error:
+    raise TargetError(f"The Vulkan loader was not found. {HOW_TO_INSTALL}") from error
+
+ffi, lib, NULL = vk.ffi, vk.lib, vk.ffi.NULL
+
+
+class DeviceLost(DeviceError):
+    """The device is unusable from here on."""
+
+
+def check(result: int) -> None:
+    if result >= 0:
+        return
+    name = ffi.string(ffi.cast("VkResult", result))
+    if result in (lib.VK_ERROR_OUT_OF_DEVICE_MEMORY, lib.VK_ERROR_OUT_OF_HOST_MEMORY):
+        raise torch.OutOfMemoryError(f"Vulkan is out of memory ({name}).")
+    if result == lib.VK_ERROR_DEVICE_LOST:
+        raise DeviceLost(
+            "The Vulkan device was lost, and results since then are invalid. Restart the process."
+        )
+    raise DeviceError(f"A Vulkan call failed with {name}.")
+
+
+def create(function: Any, device: Any, description: Any) -> Any:
+    """Calls a function that takes a device, a description, an allocator and a result."""
+    result = ffi.new(ffi.typeof(function).args[-1])
+    check(function(device, ffi.addressof(description), NULL, result))
+    return result[0]
+
+
+def listed(function: Any, *arguments: Any) -> Any:
+    """Calls a function that counts its results first, and then fills an array."""
+    count = ffi.new("uint32_t*")
+    check(function(*arguments, count, NULL) or 0)
+    items = ffi.new(f"{ffi.typeof(function).args[-1].item.cname}[]", count[0])
+    check(function(*arguments, count, items) or 0)
+    return items
+
+
+def chain(*structs: Any) -> Any:
+    """Links structs through pNext, and returns the first's address. The caller keeps them alive."""
+    following = NULL
+    for struct in reversed(structs):
+        struct.pNext, following = following, ffi.addressof(struct)
+    return following
+
+
+def extension_function(device: Any, name: str) -> Any:
+    return ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(device, name.encode()))
+
+
+def text(characters: Any) -> str:
+    return str(ffi.string(characters).decode(errors="replace"))

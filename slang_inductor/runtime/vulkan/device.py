@@ -1,0 +1,237 @@
+"""A Vulkan device, opened for the tensors of the CPU or of one CUDA device."""
+
+import atexit
+import contextlib
+import functools
+import os
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import DeviceError, TargetError, UnsupportedError
+from slang_inductor.runtime.device import Device
+from slang_inductor.runtime.vulkan import adapters, api, memory
+from slang_inductor.runtime.vulkan.api import ffi, lib, vk
+from slang_inductor.runtime.vulkan.queue import Queue
+from slang_inductor.runtime.vulkan.recording import Entry, Pipelines, Recording, Stopwatch
+from slang_inductor.runtime.vulkan.sides import HostSide, Side
+from slang_inductor.runtime.vulkan.transport import Transfer, Transport, Work
+from slang_inductor.stats import uncounted
+from slang_inductor.toolchain.spirv import uses_float64
+
+_PROBE_TRIPS = 70_000
+_PROBE = """
+import launch;
+struct Arguments { uint* result; uint trips; }
+[shader("compute")] [numthreads(THREADS, 1, 1)]
+void probe(uniform Passed<Arguments> passed)
+{
+    let args = passed.get();
+    uint trips = 0;
+    while (trips < args.trips) trips += args.result[1];
+    *args.result = trips;
+}
+"""
+
+
+def _create_device(adapter: adapters.Adapter, more_extensions: Sequence[str]) -> tuple[Any, int]:
+    """Returns the device, and its queue's family."""
+    families = api.listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, adapter.handle)
+    family = next(at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT)
+    structs = adapters.feature_structs(adapter.extensions)
+    for _, part, names in structs:
+        for name in names:
+            setattr(part, name, name in adapter.features)
+    wanted = {extension for extension, _ in adapters.FEATURES.values()} & adapter.extensions
+    queues = [vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])]
+    description = vk.VkDeviceCreateInfo(
+        pQueueCreateInfos=queues, ppEnabledExtensionNames=[*wanted, *more_extensions]
+    )
+    api.chain(description, *(each for each, _, _ in structs))
+    return api.create(lib.vkCreateDevice, adapter.handle, description), family
+
+
+class VulkanDevice(Device):
+    """Its queue, pools and transport are for use within `turn`."""
+
+    target = "vulkan"
+
+    def __init__(self, adapter: adapters.Adapter, cuda_index: int | None) -> None:
+        super().__init__()
+        self.adapter = adapter
+        self.name, self.capabilities = str(adapter), adapter.capabilities
+        self.toolchain, self.has_float64 = adapter.toolchain, adapter.has_float64
+        self.workarounds = tuple(adapter.workarounds)
+        self.side: Side
+        if cuda_index is None:
+            self.handle, family = _create_device(adapter, ())
+            self.queue = Queue(self.handle, family, exportable=False)
+            self.side = HostSide(self.queue)
+        else:
+            from slang_inductor.runtime.vulkan import cuda_side
+
+            self.handle, family = _create_device(adapter, cuda_side.EXTENSIONS)
+            self.queue = Queue(self.handle, family, exportable=True)
+            self.side = cuda_side.CudaSide(cuda_index, self.handle, self.queue)
+        self._cached_by_host = adapter.unified and self._has_memory(_UNIFIED)
+        self.shares_memory = self.side.asynchronous or self._cached_by_host
+        self.pipelines = Pipelines(self.handle, adapter.subgroup_size)
+
+        self.allocation_limit = limit = adapter.allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
+        # What outlives a call has its own pool, so that it never pins a large heap.
+        self.heaps = memory.Pool(self._device_block, self._drain, limit)
+        self.lasting = memory.Pool(self._device_block, self._drain, limit)
+        self.staging = memory.Pool(self._staging_block, self._drain, limit)
+        self.transport = Transport(self.queue, self.side, self.staging)
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._wants_trim = False
+        atexit.register(self._at_exit)
+
+    def _has_memory(self, flags: int) -> bool:
+        offered = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(self.adapter.handle, offered)
+        kinds = offered.memoryTypes[0 : offered.memoryTypeCount]
+        return any(kind.propertyFlags & flags == flags for kind in kinds)
+
+    def _device_block(self, size: int) -> memory.Block:
+        flags = _UNIFIED if self._cached_by_host else memory.LOCAL
+        return self._block(size, (flags,), exported=self.side.asynchronous)
+
+    def _staging_block(self, size: int) -> memory.Block:
+        return self._block(size, (memory.MAPPED | memory.CACHED, memory.MAPPED), exported=False)
+
+    def _block(self, size: int, flags: tuple[int, ...], exported: bool) -> memory.Block:
+        create = functools.partial(memory.Block, self.adapter, self.handle, size, flags, exported)
+        try:
+            block = create()
+        except torch.OutOfMemoryError:
+            self._trim()
+            if exported:
+                torch.cuda.empty_cache()
+            try:
+                block = create()
+            except torch.OutOfMemoryError:
+                raise torch.OutOfMemoryError(
+                    f"{self.name} has no room for {size:,} more bytes, beside the "
+                    f"{self.reserved:,} that Slang kernels hold. Use smaller tensors."
+                ) from None
+        if exported:
+            try:
+                self.side.map(block)  # type: ignore[attr-defined]
+            except BaseException:
+                block.destroy()
+                raise
+        return block
+
+    @property
+    def reserved(self) -> int:
+        return self.heaps.reserved + self.lasting.reserved + self.staging.reserved
+
+    def _load(self, shader: Shader, binary: bytes) -> Any:
+        if "shaderFloat64" not in self.adapter.features and uses_float64(binary):
+            raise UnsupportedError(
+                f"Kernel {shader.name} needs float64, which {self.name} lacks. Use float32 there."
+            )
+        return self.pipelines.create(binary)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Makes the device this thread's, and orders its stream after the device's earlier users."""
+        if os.getpid() != self._process:
+            raise TargetError("Vulkan does not survive a fork. Start the process with 'spawn'.")
+        with self._lock:
+            self.side.enter()
+            try:
+                yield
+            finally:
+                self.side.leave()
+        if self._wants_trim:
+            self.trim()
+
+    def raise_failure(self, through: int = 0) -> None:
+        """Raises the first failed check that is known, after waiting for that submit."""
+        if through:
+            self.queue.wait(through)
+        with self._lock:
+            self.queue.retire()
+            failures = self.transport.failures[:1]
+            self.transport.failures.clear()
+        for failure in failures:
+            raise failure
+
+    @functools.cached_property
+    def stopwatch(self) -> Stopwatch:
+        with self._lock:
+            return Stopwatch(self.handle, self.queue, self.adapter.tick_seconds)
+
+    def trim(self) -> None:
+        """Gives idle memory back to the driver, now or when the device is next free."""
+        self._wants_trim = os.getpid() == self._process and not self.queue.lost
+        if self._wants_trim and self._lock.acquire(blocking=False):
+            try:
+                self._wants_trim = False
+                self._trim()
+            finally:
+                self._lock.release()
+
+    def _trim(self) -> None:
+        self._drain()
+        for pool in (self.heaps, self.lasting, self.staging):
+            pool.trim()
+
+    def _drain(self) -> None:
+        self.queue.wait(self.queue.submitted)
+        self.side.drain()
+        self.transport.forget_blocks()
+        self.queue.retire()
+
+    def _at_exit(self) -> None:
+        """A driver that unloads under running work crashes."""
+        if os.getpid() == self._process:
+            with contextlib.suppress(DeviceError):
+                self.queue.wait(self.queue.submitted)
+
+    def runs_long_loops(self) -> bool:
+        threads = self.capabilities.subgroup_size
+        result = torch.tensor([0, 1], dtype=torch.int32, device="cpu")
+        with uncounted():
+            [pipeline] = self.load([Shader("probe", _PROBE.replace("THREADS", str(threads)), threads)])
+            with self.turn():
+                table, room = self.lasting.allocate(16), self.lasting.allocate(result.nbytes)
+                entries = [Entry(pipeline, False, 0, groups=1)]
+                recording = Recording(self.queue, self.pipelines.layout, entries, table)
+                work = Work(recording, lambda _: struct.pack("QQ", room.address, _PROBE_TRIPS))
+                transfers = [Transfer(result, range(result.nbytes), room, 0)]
+                self.transport.run(transfers, work, transfers)
+        return result.tolist()[0] == _PROBE_TRIPS
+
+
+_UNIFIED = memory.LOCAL | memory.MAPPED | memory.CACHED
+
+
+def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
+    uuid = None
+    if cuda_index is not None:
+        from slang_inductor.runtime.vulkan.cuda_side import device_uuid
+
+        uuid = device_uuid(cuda_index)
+    device = _open(adapters.choose(adapters.adapters(), choice, uuid), cuda_index)
+    if device is None:
+        raise TargetError(
+            f"{adapters.choose(adapters.adapters(), choice, uuid)} stops loops after 65,535 trips, "
+            "and would give wrong results. Install a newer lavapipe, such as conda-forge's "
+            "mesa-lavapipe, and set VK_ICD_FILENAMES to its lvp_icd file."
+        )
+    return device
+
+
+@functools.cache
+def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | None:
+    device = VulkanDevice(adapter, cuda_index)
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        return device if adapter.kind != "software" or device.runs_long_loops() else None

@@ -1,0 +1,103 @@
+"""Pipelines, and command buffers that run them on the arguments in a table."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from slang_inductor.runtime.vulkan import api
+from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
+from slang_inductor.runtime.vulkan.memory import Allocation
+from slang_inductor.runtime.vulkan.queue import Queue, full_barrier, shader_barrier
+
+_COMPUTE = lib.VK_SHADER_STAGE_COMPUTE_BIT
+_GRID_WIDTH = 32768  # As in launch.slang.
+
+
+def grid(groups: int) -> tuple[int, int, int]:
+    return min(groups, _GRID_WIDTH), -(-groups // _GRID_WIDTH), 1
+
+
+class Pipelines:
+    """All share one layout: a push constant with the address of the kernel's arguments."""
+
+    def __init__(self, device: Any, subgroup_size: int) -> None:
+        self._device, self._subgroup_size = device, subgroup_size
+        constants = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=8)]
+        description = vk.VkPipelineLayoutCreateInfo(pPushConstantRanges=constants)
+        self.layout = api.create(lib.vkCreatePipelineLayout, device, description)
+
+    def create(self, spirv: bytes) -> Any:
+        code = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
+        module = api.create(lib.vkCreateShaderModule, self._device, code)
+        # The description copies the stage, but only the stage keeps its name alive.
+        stage = vk.VkPipelineShaderStageCreateInfo(stage=_COMPUTE, module=module, pName="main")
+        size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
+            requiredSubgroupSize=self._subgroup_size
+        )
+        if self._subgroup_size > 1:
+            stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+            api.chain(stage, size)
+        description = vk.VkComputePipelineCreateInfo(stage=stage, layout=self.layout)
+        pipeline = ffi.new("VkPipeline*")
+        try:
+            create = lib.vkCreateComputePipelines
+            api.check(create(self._device, NULL, 1, ffi.addressof(description), NULL, pipeline))
+        finally:
+            lib.vkDestroyShaderModule(self._device, module, NULL)
+        return pipeline[0]
+
+
+class Entry(NamedTuple):
+    """One dispatch. Its offsets are into the table."""
+
+    pipeline: Any
+    after_barrier: bool
+    arguments_offset: int
+    groups: int | None
+    grid_offset: int = 0
+    """Where the grid is, if `groups` is None."""
+
+
+class Recording:
+    """Holds no address but its table's, so one serves every call, heap and size."""
+
+    def __init__(self, queue: Queue, layout: Any, entries: Sequence[Entry], table: Allocation) -> None:
+        self.table = table
+        self.table_content = b""
+        with queue.record() as self.commands:
+            handle = self.commands.handle
+            full_barrier(handle)
+            for entry in entries:
+                if entry.after_barrier:
+                    shader_barrier(handle)
+                lib.vkCmdBindPipeline(handle, lib.VK_PIPELINE_BIND_POINT_COMPUTE, entry.pipeline)
+                arguments = ffi.new("uint64_t*", table.address + entry.arguments_offset)
+                lib.vkCmdPushConstants(handle, layout, _COMPUTE, 0, 8, arguments)
+                if entry.groups is None:
+                    offset = table.part.start + entry.grid_offset
+                    lib.vkCmdDispatchIndirect(handle, table.block.buffer, offset)
+                else:
+                    lib.vkCmdDispatch(handle, *grid(entry.groups))
+            full_barrier(handle)
+
+
+class Stopwatch:
+    """Two command buffers that time what is submitted between them."""
+
+    def __init__(self, device: Any, queue: Queue, tick_seconds: float) -> None:
+        self._device, self._tick_seconds = device, tick_seconds
+        description = vk.VkQueryPoolCreateInfo(queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+        self._pool = api.create(lib.vkCreateQueryPool, device, description)
+        stage = lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        with queue.record() as self.start:
+            full_barrier(self.start.handle)
+            lib.vkCmdResetQueryPool(self.start.handle, self._pool, 0, 2)
+            lib.vkCmdWriteTimestamp(self.start.handle, stage, self._pool, 0)
+        with queue.record() as self.stop:
+            lib.vkCmdWriteTimestamp(self.stop.handle, stage, self._pool, 1)
+
+    def seconds(self) -> float:
+        """The submit must have run."""
+        ticks = ffi.new("uint64_t[2]")
+        flags = lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT
+        api.check(lib.vkGetQueryPoolResults(self._device, self._pool, 0, 2, 16, ticks, 8, flags))
+        return float(ticks[1] - ticks[0]) * self._tick_seconds

@@ -1,0 +1,170 @@
+"""One submit: copies in, a recording, copies out."""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from slang_inductor.errors import KernelAssertionError
+from slang_inductor.ir import Kernel
+from slang_inductor.runtime.device import failed_check
+from slang_inductor.runtime.vulkan.api import ffi, lib
+from slang_inductor.runtime.vulkan.memory import Allocation, Pool, aligned
+from slang_inductor.runtime.vulkan.queue import Commands, Queue, full_barrier
+from slang_inductor.runtime.vulkan.recording import Recording, Stopwatch
+from slang_inductor.runtime.vulkan.sides import Side
+from slang_inductor.stats import totals
+
+_REMEMBERED_COPIES = 256
+# Each submit in flight holds staging memory. The host waits only when it is this far ahead.
+_MOST_IN_FLIGHT = 64
+
+# The source and target buffers, the offset in each, and the size.
+_Copy = tuple[Any, Any, int, int, int]
+
+
+class Transfer(NamedTuple):
+    """`part` counts bytes from the tensor's first element, which belongs at `origin`."""
+
+    tensor: torch.Tensor
+    part: range
+    allocation: Allocation
+    origin: int
+    strided: bool = False
+    """Whether the bytes between the tensor's elements belong to others. `part` is all of it."""
+
+
+class Work(NamedTuple):
+    recording: Recording
+    table: Callable[[int], bytes]
+    """Takes the address of the status words."""
+    checked: Sequence[Kernel] = ()
+    """The kernel behind each status word."""
+
+
+class Transport:
+    """Device memory that torch's side cannot reach is copied through staging memory."""
+
+    def __init__(self, queue: Queue, side: Side, staging: Pool) -> None:
+        self._queue, self._side, self._staging = queue, side, staging
+        self._copy_commands = functools.lru_cache(_REMEMBERED_COPIES)(self._record_copies)
+        self._timing: tuple[Stopwatch, list[float]] | None = None
+        self.last_checked = 0
+        """The last submit whose kernels have checks."""
+        self.failures: list[KernelAssertionError] = []
+
+    def forget_blocks(self) -> None:
+        self._copy_commands.cache_clear()
+
+    @contextlib.contextmanager
+    def timed(self, stopwatch: Stopwatch) -> Iterator[list[float]]:
+        """Collects the device's time for each recording that runs, without the copies."""
+        self._timing = stopwatch, []
+        try:
+            yield self._timing[1]
+        finally:
+            self._timing = None
+
+    def run(self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]) -> None:
+        queue, side = self._queue, self._side
+        if side.asynchronous and queue.submitted > _MOST_IN_FLIGHT:
+            queue.wait(queue.submitted - _MOST_IN_FLIGHT)
+        queue.retire()
+        # All staging memory comes first, since growing a pool may wait for the queue.
+        held: list[object] = [work]
+        before: list[_Copy] = []
+        after: list[_Copy] = []
+        status = self._stage_table(work, before, held) if work else None
+        targets = self._reach(uploads, before, held, upload=True)
+        sources = self._reach(downloads, after, held, upload=False)
+        commands = [work.recording.commands] if work else []
+        if work and self._timing:
+            commands = [self._timing[0].start, *commands, self._timing[0].stop]
+        commands = [self._copy_commands(tuple(before)), *commands] if before else commands
+        commands += [self._copy_commands(tuple(after))] if after else []
+
+        for (tensor, part, *_), target in zip(uploads, targets, strict=True):
+            side.copy(target, tensor.data_ptr() + part.start, len(part))
+            totals.bytes_to_device += len(part)
+        if commands:
+            try:
+                number = queue.submit(commands, side.hand_over())
+            except BaseException:
+                if work:
+                    work.recording.table_content = b""
+                raise
+            totals.submits += 1
+            queue.afterwards(held.clear)
+            if work and status:
+                self.last_checked = number
+                queue.afterwards(functools.partial(self._read_status, status, work.checked))
+            side.take_back(number)
+            if work and self._timing:
+                queue.wait(number)
+                self._timing[1].append(self._timing[0].seconds())
+        for transfer, source in zip(downloads, sources, strict=True):
+            self._copy_back(transfer, source)
+
+    def _stage_table(self, work: Work, copies: list[_Copy], held: list[object]) -> Allocation | None:
+        """Returns the status words, if there are any."""
+        status = self._staging.allocate(4 * len(work.checked)) if work.checked else None
+        if status:
+            ctypes.memset(status.pointer, 0, len(status.part))
+        recording, content = work.recording, work.table(status.address if status else 0)
+        if content != recording.table_content:
+            staged, table = self._staging.allocate(len(content)), recording.table
+            ctypes.memmove(staged.pointer, content, len(content))
+            buffers = staged.block.buffer, table.block.buffer
+            copies.append((*buffers, staged.part.start, table.part.start, len(content)))
+            held.append(staged)
+            recording.table_content = content
+        return status
+
+    def _reach(
+        self, transfers: Sequence[Transfer], copies: list[_Copy], held: list[object], upload: bool
+    ) -> list[int]:
+        """Where torch's side finds the first byte of each transfer."""
+        pointers = []
+        for _, part, allocation, origin, _ in transfers:
+            if allocation.pointer:
+                pointers.append(allocation.pointer + origin + part.start)
+                continue
+            staged = self._staging.allocate(aligned(len(part)))
+            pointers.append(staged.pointer)
+            held.append(staged)
+            ends = [
+                (staged.block.buffer, staged.part.start),
+                (allocation.block.buffer, allocation.part.start + origin + part.start),
+            ]
+            (source, source_offset), (target, target_offset) = ends if upload else ends[::-1]
+            copies.append((source, target, source_offset, target_offset, len(part)))
+        return pointers
+
+    def _record_copies(self, copies: tuple[_Copy, ...]) -> Commands:
+        with self._queue.record() as commands:
+            full_barrier(commands.handle)
+            for buffers, group in itertools.groupby(copies, lambda copy: copy[:2]):
+                regions = ffi.new("VkBufferCopy[]", [copy[2:] for copy in group])
+                lib.vkCmdCopyBuffer(commands.handle, *buffers, len(regions), regions)
+            full_barrier(commands.handle)
+        return commands
+
+    def _copy_back(self, transfer: Transfer, source: int) -> None:
+        tensor, part = transfer.tensor, transfer.part
+        totals.bytes_from_device += len(part)
+        if transfer.strided:
+            elements = self._side.view(source, len(part)).view(tensor.dtype)
+            first = -part.start // tensor.element_size()
+            # Through `data`, the tensor's version stays as AOTAutograd sets it.
+            tensor.data.copy_(elements.as_strided(tensor.shape, tensor.stride(), first))
+        else:
+            self._side.copy(tensor.data_ptr() + part.start, source, len(part))
+
+    def _read_status(self, status: Allocation, kernels: Sequence[Kernel]) -> None:
+        words = (ctypes.c_uint32 * len(kernels)).from_address(status.pointer)
+        pairs = zip(kernels, words, strict=True)
+        self.failures += [failed_check(kernel, word) for kernel, word in pairs if word][:1]
