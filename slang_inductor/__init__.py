@@ -3,7 +3,27 @@
 What `__all__` lists is public. Every submodule is private.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from slang_inductor.errors import SlangError
 from slang_inductor.stats import counters
 
-__all__ = ["SlangError", "counters"]
+if TYPE_CHECKING:
+    from slang_inductor.report.collect import explain
+
+__all__ = ["SlangError", "counters", "explain"]
+
+# These import torch, which takes seconds.
+_HOMES = {"explain": "report.collect"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

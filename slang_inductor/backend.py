@@ -9,6 +9,7 @@ import torch
 from torch._dynamo.exc import BackendCompilerFailed
 
 from slang_inductor.errors import SlangError, UnsupportedError
+from slang_inductor.runtime.observer import observers
 
 _OLDEST_TORCH = "2.11"
 
@@ -35,6 +36,15 @@ def _past_dynamo(kind: type[SlangError]) -> type[BackendCompilerFailed]:
     return type(kind.__name__, (BackendCompilerFailed, kind), {"__module__": kind.__module__})
 
 
+def _reporting_break(compiled: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        for observer in observers:
+            observer.graph_break(reason.partition("\n")[0])
+        return compiled(*args)
+
+    return call
+
+
 class _Backend:
     __name__ = "slang"
 
@@ -52,12 +62,16 @@ class _Backend:
             # An older torch would fail this import with a less helpful error.
             from slang_inductor.lowering import driver
 
-            return driver.compile_graph(graph, example_inputs, mode, options or {})
+            ending = getattr(graph, "compile_subgraph_reason", None)
+            compiled = driver.compile_graph(graph, example_inputs, mode, options or {})
         except Exception as error:
             if (own := _own_error(error)) is None:
                 raise
             failure = _past_dynamo(type(own))(self, own, inspect.currentframe())
             raise failure.with_traceback(error.__traceback__) from None
+        return (
+            _reporting_break(compiled, ending.reason) if ending and ending.graph_break else compiled
+        )
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset()`."""

@@ -23,7 +23,9 @@ class Options:
 
 def _reject(what: str, given: object, allowed: Collection[str], cure: str) -> OptionError:
     close = difflib.get_close_matches(str(given), allowed, n=1)
-    return OptionError(f"Unknown {what} {given!r}. {f'Did you mean {close[0]!r}? ' if close else ''}{cure}")
+    return OptionError(
+        f"Unknown {what} {given!r}. {f'Did you mean {close[0]!r}? ' if close else ''}{cure}"
+    )
 
 
 def parse(

@@ -165,7 +165,9 @@ class BodyPrinter:
         first = Place(place.lanes, place.names, position=first_step, guard=place.guard)
         with self.step_loop(first), self.lane_loop(first):
             index = self.index(load.index, place.names, place.lanes)
-            self.out.line(f"{name}{place.at_lane} = args.{load.buffer}.loadWide<{place.steps}>({index});")
+            self.out.line(
+                f"{name}{place.at_lane} = args.{load.buffer}.loadWide<{place.steps}>({index});"
+            )
         place.names[at] = f"{name}{place.at_lane}[step]"
 
     def print(self, place: Place, work: Work) -> None:
@@ -191,7 +193,12 @@ class BodyPrinter:
         with self.step_loop(place):
             for at in needed:
                 if at not in per_lane:
-                    define(at, self._all_lanes(at, names, place) if at in whole else self._value(at, names))
+                    define(
+                        at,
+                        self._all_lanes(at, names, place)
+                        if at in whole
+                        else self._value(at, names),
+                    )
             wide = [
                 effect
                 for effect in work.effects
@@ -212,9 +219,13 @@ class BodyPrinter:
                         else:
                             self._effect(effect, names, place.lanes)
             for n, store in enumerate(wide):
-                call = f"storeWide<{place.lanes.count}>({self.index(store.index, names)}, result{n})"
+                call = (
+                    f"storeWide<{place.lanes.count}>({self.index(store.index, names)}, result{n})"
+                )
                 self._masked(store, names, f"args.{store.buffer}.{call};")
-        place.names.update({at: names[at] for at in needed if at in kept or (not nested and at not in per_lane)})
+        place.names.update(
+            {at: names[at] for at in needed if at in kept or (not nested and at not in per_lane)}
+        )
 
     def _name(self, at: int) -> str:
         match self.kernel.values[at]:
@@ -252,7 +263,9 @@ class BodyPrinter:
         name = self._name(at) + place.tag
         by_lane = at in place.lanes.varying and not whole_form
         shape = f"[{place.steps}]" * (place.steps > 1) + f"[{place.lanes.count}]" * by_lane
-        self.out.line(f"{whole_form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};")
+        self.out.line(
+            f"{whole_form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};"
+        )
         return name + place.at_step + "[lane]" * by_lane
 
     def _value(self, at: int, names: dict[int, str], lanes: Lanes | None = None) -> str:

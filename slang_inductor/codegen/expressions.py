@@ -41,7 +41,8 @@ _ANY_TYPE = {
 }
 _FLOAT = {
     **_ANY_TYPE,
-    **_infix(add="+", sub="-", mul="*"),
+    **_infix(add="+", mul="*"),
+    "sub": "minus({all})",
     "neg": "-({0})",
     **_calls(
         "math",
@@ -151,7 +152,7 @@ def application(node: Apply, values: Sequence[Value], operands: Sequence[str]) -
         return f"reinterpretAs<{element_type(node.dtype)}, {element_type(source)}>({operands[0]})"
     if not supports(node.op, source):
         raise UnsupportedError(f"There is no Slang for the op {node.op} on {source}.")
-    if node.op in ("add", "sub") and source.is_float:
+    if node.op == "add" and source.is_float:
         # Slang would drop the addition, and with it the change from -0 to +0.
         zeros = [isinstance(value, Constant) and value.value == 0 for value in inputs]
         operands = [f"opaque({t})" if zero else t for t, zero in zip(operands, zeros, strict=True)]

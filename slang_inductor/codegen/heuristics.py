@@ -168,7 +168,9 @@ class _GpuChooser(_Chooser):
                 part = _ceil_div(self.row_size, parts * trip) * trip
         x_threads = min(self.group // 2 // threads, _power_above(self.row_count))
         x_threads = max(x_threads, self.device.subgroup_size // threads, 1)
-        return Schedule(self.parallel, self.reduced, "r", lanes, steps, x_threads, threads, peeled, part)
+        return Schedule(
+            self.parallel, self.reduced, "r", lanes, steps, x_threads, threads, peeled, part
+        )
 
     def passes(self) -> int:
         kernel = self.kernel

@@ -86,7 +86,9 @@ class _ShaderPrinter:
             line(f"let {name} = {integer}(args.{name});")
         for scalar in self.kernel.scalars:
             element = element_type(scalar.dtype)
-            line(f"{value_type(scalar.dtype)} {scalar.name} = {element}.decode(args.{scalar.name});")
+            line(
+                f"{value_type(scalar.dtype)} {scalar.name} = {element}.decode(args.{scalar.name});"
+            )
         line(f"let group = {integer}(groupIndex(id));")
         line(f"if (isSurplus(group, {self.text(tiling.groups)})) return;")
 
@@ -108,7 +110,9 @@ class _ShaderPrinter:
             x = f"live ? {x} : 0"
         line(f"let x = {x};")
         if tiling.peel is not None:
-            to_aligned = (Index.of(schedule.lanes) - (tiling.peel - "r") % schedule.lanes) % schedule.lanes
+            to_aligned = (
+                Index.of(schedule.lanes) - (tiling.peel - "r") % schedule.lanes
+            ) % schedule.lanes
             line(f"let head = {self.text(call('min', to_aligned, tiling.r_size))};")
             line(f"let tail = head + ({self.text(tiling.r_size)} - head & ~{schedule.lanes - 1});")
 
@@ -165,12 +169,16 @@ class _ShaderPrinter:
         kernel = self.kernel
         by_element = [effect for effect in kernel.effects if effect.scope is Scope.ELEMENT]
         effect_inputs = [used for effect in by_element for used in effect.inputs()]
-        last = max([0, max(kernel.stages, default=0) - 1, *(kernel.stages[i] for i in effect_inputs)])
+        last = max(
+            [0, max(kernel.stages, default=0) - 1, *(kernel.stages[i] for i in effect_inputs)]
+        )
         reductions = [
             {at: state for at, state in kernel.reductions.items() if kernel.stages[at] == stage + 1}
             for stage in range(last + 1)
         ]
-        roots = [[used for state in each.values() for used in state.operands] for each in reductions]
+        roots = [
+            [used for state in each.values() for used in state.operands] for each in reductions
+        ]
         # Every store waits for the last pass, because an earlier one might replace an input.
         roots[last] += effect_inputs
 
@@ -232,7 +240,9 @@ class _ShaderPrinter:
 
         operands = [used for state in reductions.values() for used in state.operands]
         work = Work(operands, effects, each_lane=[accumulate] if reductions else [])
-        loop = f"for ({self.body.index_type} trip = 0; trip < {self.text(self.tiling.trips)}; trip++)"
+        loop = (
+            f"for ({self.body.index_type} trip = 0; trip < {self.text(self.tiling.trips)}; trip++)"
+        )
         bulk, *ends = places
         with self.out.block(None if self.in_registers else ""):
             # The ends' loads go first, so that they are in flight beside the others.
@@ -269,7 +279,9 @@ class _ShaderPrinter:
         if self.kernel.scans:
             self.print_scans(place)
         computed = set(self.kernel.closure(work.roots(), known=place.names))
-        afterwards = self.kernel.closure(later, known={*place.names, *computed, *self.kernel.reductions})
+        afterwards = self.kernel.closure(
+            later, known={*place.names, *computed, *self.kernel.reductions}
+        )
         keep = {*later, *(used for at in afterwards for used in self.kernel.values[at].inputs())}
         self.body.print(place, dataclasses.replace(work, keep=keep))
 
@@ -291,7 +303,9 @@ class _ShaderPrinter:
         schedule, line = self.schedule, self.out.line
         for at, scan in self.kernel.scans.items():
             kind, items = states.type_name(at, scan), f"scan_{at}{place.at_step}"
-            line(f"{kind} scan_{at}{f'[{place.steps}]' * (place.steps > 1)}[{schedule.lanes}] = {{}};")
+            line(
+                f"{kind} scan_{at}{f'[{place.steps}]' * (place.steps > 1)}[{schedule.lanes}] = {{}};"
+            )
             item = items + (place.at_lane or "[0]")
             collect = functools.partial(self.print_scan_item, place, at, item)
             self.body.print(place, Work(scan.operands, each_lane=[collect]))

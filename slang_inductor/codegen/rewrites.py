@@ -32,7 +32,9 @@ def variance_in_two_passes(kernel: Kernel) -> Kernel:
             (total,) = new.fields(Reduce(dtypes, "sum", (element,)))
             mean = new.apply("truediv", total, count)
             deviation = new.apply("sub", element, mean)
-            (squares,) = new.fields(Reduce(dtypes, "sum", (new.apply("mul", deviation, deviation),)))
+            (squares,) = new.fields(
+                Reduce(dtypes, "sum", (new.apply("mul", deviation, deviation),))
+            )
             new.replace_state(at, (mean, squares, count))
     return new.finish_in_place()
 

@@ -81,7 +81,9 @@ class _Splitter:
 
     def add_kernel_of_parts(self, new: Builder, suffix: str) -> None:
         parallel, r = (self.parts, *self.kernel.parallel), Axis("r", Index.of(self.part_size))
-        self.result.kernels.append(new.finish(self.kernel.name + suffix, parallel, [r], self.length))
+        self.result.kernels.append(
+            new.finish(self.kernel.name + suffix, parallel, [r], self.length)
+        )
 
     def add_merging_kernel(self, new: Builder) -> None:
         name = self.kernel.name + "_merge"
@@ -118,7 +120,11 @@ class _Splitter:
 
     def split_scans(self) -> None:
         """Totals each part, scans the totals, then scans each part from what precedes it."""
-        totals, merging, final = self.rewriter(of_parts=True), Builder(), self.rewriter(of_parts=True)
+        totals, merging, final = (
+            self.rewriter(of_parts=True),
+            Builder(),
+            self.rewriter(of_parts=True),
+        )
         is_last = totals.add(IsNegative(self.length - 2 - _R))
         has_earlier = final.add(IsNegative(_PART * -1))
         earlier_slot = self.slot - self.slot.coefficient("part")

@@ -48,6 +48,8 @@ def define_scan(out: Writer, at: int, scan: Scan) -> None:
     with out.block(f"struct Scan{at} : IMergeable"):
         for position, dtype in enumerate(scan.dtypes):
             out.line(f"{value_type(_held(dtype))} field{position};")
+        shuffled = ", ".join(f"shuffle(field{position}, thread)" for position in positions)
+        out.line(f"This of(int thread) {{ return {{ {shuffled} }}; }}")
         with out.block("This merge(This later)"):
             values = scan.combiner.values
             names = [field(side, scan, n) for side in ("this", "later") for n in positions]

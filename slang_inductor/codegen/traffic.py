@@ -24,7 +24,9 @@ class Traffic:
         self.kernel = kernel
         self.sizes = sizes
         self.extents = {a.name: max(range_of(a.size, sizes).high, 1) for a in kernel.axes}
-        origin = {name: known.high for name, known in sizes.items()} | dict.fromkeys(self.extents, 0)
+        origin = {name: known.high for name, known in sizes.items()} | dict.fromkeys(
+            self.extents, 0
+        )
         self.streams = []
         for access in kernel.accesses:
             axes = access.index.names() & self.extents.keys()

@@ -44,7 +44,9 @@ class Builder:
     def constant(self, dtype: DType, number: bool | int | float) -> int:
         if dtype.is_float:
             return self.add(Constant(dtype.computed, float(number)))
-        return self.add(Constant(dtype, dtype.wrap(int(number)) if dtype.is_integer else bool(number)))
+        return self.add(
+            Constant(dtype, dtype.wrap(int(number)) if dtype.is_integer else bool(number))
+        )
 
     def apply(self, op: str, *operands: int, dtype: DType | None = None) -> int:
         """The result has the last operand's type unless `dtype` is given."""

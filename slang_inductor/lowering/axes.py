@@ -56,5 +56,7 @@ class CommonAxes:
             else:
                 flat = self._between(sympy.S.One, self._cuts[-1])
                 whole = stride * size == self._cuts[-1]
-                variables.append(FloorDiv(flat, stride) if whole else ModularIndexing(flat, stride, size))
+                variables.append(
+                    FloorDiv(flat, stride) if whole else ModularIndexing(flat, stride, size)
+                )
         return variables

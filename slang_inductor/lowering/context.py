@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -28,8 +28,7 @@ class Compilation:
     vulkan_for: torch.device | None
     """The device whose tensors run on Vulkan. Others run on the target of their own name."""
     traits: Traits
-    is_backward: bool = False
-    keeps_weights: bool = False
+    kind: Literal["inference", "forward", "backward"] = "inference"
     first_saved_output: int | None = None
     """In a forward, the outputs from here on are for the backward."""
     strided_views: dict[tuple[str | None, str], list[Any]] = field(default_factory=dict)

@@ -43,7 +43,9 @@ class _CacheKey(CustomGraphPass):
             each(graph)
 
     def uuid(self) -> str | None:
-        others = [each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._passes]
+        others = [
+            each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._passes
+        ]
         return digest(_package_digest(), self._key, others) if all(others) else None
 
 
@@ -101,10 +103,9 @@ def compile_graph(
         """A backward comes here too, perhaps much later and on another thread."""
         compilation = context.Compilation(options, device if on_vulkan else None, traits)
         if kwargs.get("is_backward"):
-            compilation.is_backward = True
-        elif kwargs.get("is_inference"):
-            compilation.keeps_weights = options.resident_weights
-        else:
+            compilation.kind = "backward"
+        elif not kwargs.get("is_inference"):
+            compilation.kind = "forward"
             compilation.first_saved_output = TracingContext.get().fw_metadata.num_forward
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
             return compile_fx_inner(*args, **kwargs)

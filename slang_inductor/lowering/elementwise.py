@@ -34,7 +34,12 @@ _SYNONYMS = {
     "lshift": "bitwise_left_shift",
     "rshift": "bitwise_right_shift",
 }
-_ON_BOOLS = {"add": "bitwise_or", "maximum": "bitwise_or", "mul": "bitwise_and", "minimum": "bitwise_and"}
+_ON_BOOLS = {
+    "add": "bitwise_or",
+    "maximum": "bitwise_or",
+    "mul": "bitwise_and",
+    "minimum": "bitwise_and",
+}
 _PREDICATES = {"eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "signbit"}
 _ROUNDINGS = {"floor", "ceil", "trunc", "round"}
 # a < b, a <= b, a > b and a >= b as: sign * (a - b) + offset < 0.
@@ -113,7 +118,9 @@ class ElementwiseHandler:
             value = self.new.values[operand.at] if isinstance(operand, Ref) else None
             if isinstance(value, IndexValue) and value.dtype in (DType.INT32, DType.INT64):
                 sides.append(value.index)
-            elif isinstance(value, Constant) and value.dtype.is_integer and abs(value.value) < 2**31:
+            elif (
+                isinstance(value, Constant) and value.dtype.is_integer and abs(value.value) < 2**31
+            ):
                 sides.append(Index.of(int(value.value)))
             else:
                 return None
@@ -165,7 +172,9 @@ class ElementwiseHandler:
 
     def ldexp(self, x: Ref, exponent: Ref) -> Ref:
         wide = Ref(self.typed(exponent, DType.INT64))
-        clamped = self.typed(self.apply("maximum", self.apply("minimum", wide, 4096), -4096), DType.INT32)
+        clamped = self.typed(
+            self.apply("maximum", self.apply("minimum", wide, 4096), -4096), DType.INT32
+        )
         return Ref(self.new.apply("ldexp", x.at, clamped, dtype=self.new.dtype(x.at).computed))
 
     def _draw(self, op: str, dtype: DType, seed: Ref, position: Ref, *bounds: Operand) -> Ref:

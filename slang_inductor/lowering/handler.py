@@ -117,7 +117,9 @@ class KernelHandler(ElementwiseHandler):
         position = Ref(self.typed(position, DType.INT64))
         limit = self.index_expr(size, torch.int64)
         if wrap_neg:
-            position = self.where(self.apply("lt", position, 0), self.apply("add", position, limit), position)
+            position = self.where(
+                self.apply("lt", position, 0), self.apply("add", position, limit), position
+            )
         unsigned = (self.to_dtype(each, torch.uint64) for each in (position, limit))
         in_range = self.apply("lt", *unsigned)
         if check:
@@ -126,7 +128,9 @@ class KernelHandler(ElementwiseHandler):
         self._in_range[safe] = in_range.at
         return self.symbols.stand_in(Computed(safe, self.symbols.index(size)))
 
-    def check_bounds(self, expression: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool) -> None:
+    def check_bounds(
+        self, expression: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool
+    ) -> None:
         """Masks the rest of the body, since nothing says which access uses this index."""
         index = self.symbols.index(expression)
         tests = [index * -1 - 1] * lower + [index - self.symbols.index(size)] * upper

@@ -22,7 +22,9 @@ def write_graph(scheduler: Scheduler) -> None:
     """Takes the place of `Scheduler.codegen`."""
     graph_plan, wrapper = GraphPlan(scheduler), V.graph.wrapper_code
     device_only = set().union(*(segment.device_only for segment in graph_plan.segments))
-    V.graph.removed_buffers.update(n for n in scheduler.name_to_buf if storage.locate(n)[0] in device_only)
+    V.graph.removed_buffers.update(
+        n for n in scheduler.name_to_buf if storage.locate(n)[0] in device_only
+    )
     for launch in filter(None, graph_plan.launches.values()):
         V.graph.removed_buffers.update(launch.internal)
     for segment in graph_plan.segments:
@@ -30,7 +32,9 @@ def write_graph(scheduler: Scheduler) -> None:
         V.graph.never_reuse_buffers.update(segment.shared)
 
     Module.current()
-    tensors = [name for name in graph_plan.host_inputs if hasattr(V.graph.graph_inputs[name], "data")]
+    tensors = [
+        name for name in graph_plan.host_inputs if hasattr(V.graph.graph_inputs[name], "data")
+    ]
     if graph_plan.is_backward and tensors:
         wrapper.writeline(f"slang.fetch({as_tuple(tensors)})")
     for segment in graph_plan.segments:
@@ -92,7 +96,9 @@ class RegionWriter:
         }
         listed = "".join(f"\n  {name}={value!a}," for name, value in fields.items())
         place = module.device(context.current().vulkan_for)
-        runner = module.define("segment", f"slang_graph.segment({place}, Segment(steps={{{steps}}},{listed}))")
+        runner = module.define(
+            "segment", f"slang_graph.segment({place}, Segment(steps={{{steps}}},{listed}))"
+        )
         self._frame = f"frame_of_{runner}"
         sizes = as_tuple(map(python, self._symbols.sizes.values()))
         line(f"{self._frame} = {runner}.begin({sizes}, {as_tuple(segment.borrowed)})")

@@ -53,11 +53,15 @@ class GraphPlan:
         self._given = {*graph.graph_inputs, *graph.constants}
         self._returned = set(storage.roots(graph.get_output_names()))
         is_root = getattr(graph, "parent", None) is None
-        self.keeps_weights = is_root and compilation.keeps_weights
-        self.is_backward = is_root and compilation.is_backward
+        self.keeps_weights = (
+            is_root and compilation.kind == "inference" and compilation.options.resident_weights
+        )
+        self.is_backward = is_root and compilation.kind == "backward"
         self._for_backward = self._saved_for_backward() if is_root else set()
         # The inputs whose torch tensors must hold their content.
-        on_host = self._returned.union(graph.mutated_inputs, *(s.touched(False) for s in self.segments))
+        on_host = self._returned.union(
+            graph.mutated_inputs, *(s.touched(False) for s in self.segments)
+        )
         self.host_inputs = [name for name in graph.graph_inputs if name in on_host]
         for at in range(len(self.segments)):
             self._plan(at)
@@ -134,7 +138,9 @@ class GraphPlan:
             copied_in = {name for region in regions for name in region.copy_in}
             # A weight may be on both sides. A saved tensor is on one.
             excluded = self.host_inputs if self.is_backward else V.graph.mutated_inputs
-            segment.borrowed = sorted(copied_in.intersection(V.graph.graph_inputs).difference(excluded))
+            segment.borrowed = sorted(
+                copied_in.intersection(V.graph.graph_inputs).difference(excluded)
+            )
 
 
 def _has_hidden_state(node: BaseSchedulerNode) -> bool:

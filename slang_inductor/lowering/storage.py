@@ -50,7 +50,11 @@ def extent(name: str) -> tuple[sympy.Expr, sympy.Expr]:
     layouts = [own, *context.current().strided_views.get((V.graph.name, name), ())]
     starts = [each.offset * each.dtype.itemsize for each in layouts]
     stops = [(each.offset + _elements(each)) * each.dtype.itemsize for each in layouts]
-    return (sympy.S.Zero, stops[0]) if len(layouts) == 1 else (sympy.Min(0, *starts), sympy.Max(*stops))
+    return (
+        (sympy.S.Zero, stops[0])
+        if len(layouts) == 1
+        else (sympy.Min(0, *starts), sympy.Max(*stops))
+    )
 
 
 def is_dense(name: str) -> bool:
@@ -58,7 +62,9 @@ def is_dense(name: str) -> bool:
     buffer, layout = V.graph.name_to_buffer.get(name), layout_of(name)
     if buffer is not None and buffer.should_allocate():
         return True
-    return bool(V.graph.sizevars.statically_known_equals(_elements(layout), sympy_product(layout.size)))
+    return bool(
+        V.graph.sizevars.statically_known_equals(_elements(layout), sympy_product(layout.size))
+    )
 
 
 def is_plain_aten(node: BaseSchedulerNode) -> bool:
@@ -100,7 +106,13 @@ def device_op(node: BaseSchedulerNode, launch: Launch) -> Op:
     for member in node.get_nodes():
         if member.node.get_mutation_names() and not isinstance(member.node.data, ir.Scatter):
             [root] = roots(member.get_buffer_names())
-            counts = (sympy_product(each) for each in (member.node.data.get_size(), layout_of(root).size))
-            covers += [root] * (is_dense(root) and V.graph.sizevars.statically_known_equals(*counts))
-    reads, writes = (roots(names[own] for own in sorted(used)) for used in (kernel.reads, kernel.writes))
+            counts = (
+                sympy_product(each) for each in (member.node.data.get_size(), layout_of(root).size)
+            )
+            covers += [root] * (
+                is_dense(root) and V.graph.sizevars.statically_known_equals(*counts)
+            )
+    reads, writes = (
+        roots(names[own] for own in sorted(used)) for used in (kernel.reads, kernel.writes)
+    )
     return Op(True, reads, writes, tuple(covers))

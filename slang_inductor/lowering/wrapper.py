@@ -29,7 +29,6 @@ from slang_inductor.ir import {", ".join(name for name in ir.__all__ if name[0].
 from slang_inductor.planning.copies import Plan, Region
 from slang_inductor.runtime import graph as slang
 from slang_inductor.runtime.vulkan.segment import Extent, Segment, Step, View
-slang_graph = slang.Graph()
 """
 
 
@@ -47,11 +46,14 @@ def python(source: sympy.Basic | str) -> str:
 class Module:
     """The definitions at the top of one wrapper module, which its subgraphs share."""
 
-    _by_root: weakref.WeakKeyDictionary[PythonWrapperCodegen, "Module"] = weakref.WeakKeyDictionary()
+    _by_root: weakref.WeakKeyDictionary[PythonWrapperCodegen, "Module"] = (
+        weakref.WeakKeyDictionary()
+    )
 
     def __init__(self, root: PythonWrapperCodegen) -> None:
         self._header = root.header
         self._header.splice(_PREAMBLE)
+        self._header.writeline(f"slang_graph = slang.Graph({context.current().kind!r})")
         self._names: dict[str, str] = {}
         self._entered: weakref.WeakSet[PythonWrapperCodegen] = weakref.WeakSet()
 
@@ -80,7 +82,9 @@ class Module:
         compilation = context.current()
         target = "vulkan" if device == compilation.vulkan_for else device.type
         choice = compilation.options.vulkan_device if target == "vulkan" else None
-        return self.define("slang_device", f"slang.open_device({target!r}, {device.index!r}, {choice!a})")
+        return self.define(
+            "slang_device", f"slang.open_device({target!r}, {device.index!r}, {choice!a})"
+        )
 
     def kernel(self, launch: Launch, device: torch.device) -> str:
         """Returns the variable that holds the kernel, and records one more use of it."""
@@ -101,7 +105,9 @@ class Module:
         if not name:  # Bookkeeping, such as taking one result of several.
             return
         reason = context.current().fallback_reasons.get(op) or _usual_reason(name)
-        self._header.writeline(f"slang_graph.falls_back({name!a}, {reason!a}, slang.{origin_of([node])!a})")
+        self._header.writeline(
+            f"slang_graph.falls_back({name!a}, {reason!a}, slang.{origin_of([node])!a})"
+        )
 
 
 def _usual_reason(name: str) -> str:

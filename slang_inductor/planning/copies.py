@@ -33,7 +33,10 @@ class Plan:
 
 
 def plan_copies(
-    ops: Sequence[Op], inputs: Collection[str], outputs: Collection[str], shared: Collection[str] = ()
+    ops: Sequence[Op],
+    inputs: Collection[str],
+    outputs: Collection[str],
+    shared: Collection[str] = (),
 ) -> Plan:
     """The host has `inputs` at the start and needs `outputs` at the end. Both sides use `shared`
     buffers in the device's memory, so those are never copied.

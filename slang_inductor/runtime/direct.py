@@ -11,6 +11,7 @@ from slang_inductor.codegen.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.program import Dispatch, Program
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import Device
+from slang_inductor.runtime.observer import observers
 from slang_inductor.runtime.variants import Variants
 
 Run = Callable[[Sequence[int], Sequence[Any]], None]
@@ -54,6 +55,8 @@ class Launcher(Variants):
                 self._runs.clear()
             run = self._runs[key] = self.bind(self.program(sizes, misaligned), sizes)
         run(addresses, sizes + scalars)
+        for observer in observers:
+            observer.launch(self, self.program(sizes, misaligned), sizes)
 
     def bind(self, program: Program, sizes: Sequence[int]) -> Run:
         kernel, device = self.kernel, self.device

@@ -1,9 +1,8 @@
 """What a generated wrapper module calls: it declares its kernels here, and runs them."""
 
-import contextlib
 import functools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ import torch
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.direct import DirectDevice, Launcher
+from slang_inductor.runtime.observer import observers
 from slang_inductor.runtime.variants import Variants
 from slang_inductor.runtime.vulkan.segment import Segment
 
@@ -61,7 +61,8 @@ def fetch(tensors: Iterable[torch.Tensor]) -> None:
 class Graph:
     """One wrapper module."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
         self.kernels: dict[Variants, list[Origin]] = {}
         self.fallbacks: list[Fallback] = []
         self.runners: list[Runner] = []
@@ -103,19 +104,5 @@ class Graph:
                 programs = [k.program(k.hints) for k in self.kernels if k.device is device]
                 device.load([each.shader for program in programs for each in program.dispatches])
             self._compiled = True
-        for seen in _watchers:
-            seen[self] = None
-
-
-_watchers: list[dict[Graph, None]] = []
-
-
-@contextlib.contextmanager
-def watching() -> Iterator[dict[Graph, None]]:
-    """Collects the graphs that run, in order. A backward may run on any thread."""
-    seen: dict[Graph, None] = {}
-    _watchers.append(seen)
-    try:
-        yield seen
-    finally:
-        _watchers[:] = [each for each in _watchers if each is not seen]
+        for observer in observers:
+            observer.graph(self)

@@ -195,3 +195,7 @@ public T opaque<T>(T value)
     default: __intrinsic_asm "($0)";
     }
 }
+
+// Slang folds x - x to zero, though it is NaN for an infinite x.
+public float minus(float a, float b) { return opaque(a) - opaque(b); }
+public double minus(double a, double b) { return opaque(a) - opaque(b); }

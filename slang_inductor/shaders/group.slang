@@ -7,9 +7,10 @@ public interface IMergeable
 {
     // Associative. `this` covers the earlier elements.
     This merge(This later);
+    // The state that another thread of this subgroup holds: `shuffle` of each field.
+    This of(int thread);
 }
 
-#ifndef CPU
 static const int SUBGROUP = SUBGROUP_SIZE;
 
 uint shuffleWord(uint word, int lane)
@@ -17,24 +18,26 @@ uint shuffleWord(uint word, int lane)
     __target_switch
     {
     case cuda: __intrinsic_asm "__shfl_sync(0xffffffff, $0, $1)";
+    case cpp: return word;
     default: return SUBGROUP > 1 ? WaveShuffle(word, lane) : word;
     }
 }
 
-// The state that another thread of this subgroup holds.
-S shuffle<S>(S state, int thread)
+// For numbers of 4 or 8 bytes. A whole struct may hold padding, which Slang cannot cast.
+public T shuffle<T>(T number, int thread)
 {
-    var words = bit_cast<uint[sizeof(S) / 4]>(state);
-    [unroll] for (int i = 0; i < sizeof(S) / 4; i++)
+    var words = bit_cast<uint[sizeof(T) / 4]>(number);
+    [unroll] for (int i = 0; i < sizeof(T) / 4; i++)
         words[i] = shuffleWord(words[i], thread & SUBGROUP - 1);
-    return bit_cast<S>(words);
+    return bit_cast<T>(words);
 }
 
+#ifndef CPU
 // WaveActiveSum and its kin vote and branch on CUDA, and know only a few operators.
 S butterfly<S : IMergeable, let Stride : int, let Count : int>(S state, int thread)
 {
     [unroll] for (int distance = Stride; distance < Stride * Count; distance *= 2)
-        state = state.merge(shuffle(state, thread ^ distance));
+        state = state.merge(state.of(thread ^ distance));
     return state;
 }
 
@@ -81,16 +84,16 @@ public void scanAcross<S : IMergeable, let Threads : int, let Count : int, let N
     var running = items[N - 1];
     [unroll] for (int distance = 1; distance < NEAR; distance *= 2)
     {
-        let earlier = shuffle(running, thread - distance);
+        let earlier = running.of(thread - distance);
         if (lane >= distance) running = earlier.merge(running);
     }
-    let neighbour = shuffle(running, thread - 1);
+    let neighbour = running.of(thread - 1);
 
     var before = carry;
     var hasBefore = !isFirst;
     if (FAR == 1)
     {
-        let total = shuffle(running, thread | NEAR - 1);
+        let total = running.of(thread | NEAR - 1);
         carry = isFirst ? total : carry.merge(total);
     }
     else

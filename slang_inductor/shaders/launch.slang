@@ -45,7 +45,7 @@ public int threadIndex()
     case cuda: __intrinsic_asm "int(threadIdx.x)";
     case cpp: return 0;
     case spirv:
-#if defined(SUBGROUP_SIZE) && SUBGROUP_SIZE > 1
+#if SUBGROUP_SIZE > 1
         return spirv_asm {
             OpCapability GroupNonUniform;
             %subgroup:$$uint = OpLoad builtin(SubgroupId:uint);

@@ -1,6 +1,4 @@
 // The states of reductions. `add` takes an element, and `merge` another state.
-//
-// A state is made of whole 4-byte words with no padding, so that it can be shuffled.
 module reductions;
 
 import group;
@@ -76,6 +74,7 @@ REAL(double, math)
     { \
         public T value; \
         public static This empty() { return { IDENTITY }; } \
+        public This of(int thread) { return { shuffle(value, thread) }; } \
         public This merge(This later) { return { MERGED }; } \
         [mutating] public void add(T element) { this = merge({ element }); } \
     }
@@ -86,13 +85,14 @@ SIMPLE(Maximum, INumber, T.lowest(), value.larger(later.value))
 SIMPLE(Minimum, INumber, T.highest(), value.smaller(later.value))
 SIMPLE(Parity, __BuiltinIntegerType, T(0), value ^ later.value)
 
-// The first of the greatest elements, or of the least. T and I have the same size.
+// The first of the greatest elements, or of the least.
 public struct Extreme<T : INumber, I : INumber, let Descending : bool> : IMergeable
 {
     public T value;
     public I index;
 
     public static This empty() { return { Descending ? T.lowest() : T.highest(), I.highest() }; }
+    public This of(int thread) { return { shuffle(value, thread), shuffle(index, thread) }; }
 
     public This merge(This later)
     {
@@ -115,6 +115,11 @@ public struct Welford<T : IReal & __BuiltinFloatingPointType> : IMergeable
     public T count;
 
     public static This empty() { return { T(0), T(0), T(0) }; }
+
+    public This of(int thread)
+    {
+        return { shuffle(mean, thread), shuffle(squares, thread), shuffle(count, thread) };
+    }
 
     public This merge(This later)
     {
@@ -143,6 +148,7 @@ public struct Softmax<T : IReal & __BuiltinFloatingPointType> : IMergeable
     public T sum;
 
     public static This empty() { return { T.lowest(), T(0) }; }
+    public This of(int thread) { return { shuffle(peak, thread), shuffle(sum, thread) }; }
 
     public This merge(This later)
     {

@@ -55,7 +55,9 @@ class CppToolchain(Toolchain):
         return done.stdout
 
     def _compile(self, shader: Shader) -> bytes:
-        code = slang.translate(shader.source, ("-target", "cpp", "-DCPU", *COMMON_FLAGS)).decode()
+        code = slang.translate(
+            shader.source, ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
+        ).decode()
         entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "kernel.so"

@@ -40,7 +40,12 @@ FEATURES = {
     ),
 }
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
-_SMALL_STORAGE = {"storageBuffer8BitAccess", "storageBuffer16BitAccess", "shaderInt8", "shaderInt16"}
+_SMALL_STORAGE = {
+    "storageBuffer8BitAccess",
+    "storageBuffer16BitAccess",
+    "shaderInt8",
+    "shaderInt16",
+}
 # Adding doubles atomically takes a 64-bit exchange.
 _FLOAT64 = {"shaderFloat64", "shaderBufferInt64Atomics"}
 
@@ -104,7 +109,9 @@ class Adapter:
             "FLOAT32_ATOMICS": "shaderBufferFloat32AtomicAdd" in self.features,
             "LOOSE_DIVISION": self.kind != "software",
         }
-        return SpirvToolchain(tuple(name for name in switches if switches[name]), self.float_controls)
+        return SpirvToolchain(
+            tuple(name for name in switches if switches[name]), self.float_controls
+        )
 
 
 def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str]]]:
@@ -129,7 +136,9 @@ def _describe(handle: Any) -> Adapter:
     extensions = frozenset(api.text(each.extensionName) for each in offered)
     structs = feature_structs(extensions)
     lib.vkGetPhysicalDeviceFeatures2(handle, api.chain(*(struct for struct, _, _ in structs)))
-    features = frozenset(name for _, part, names in structs for name in names if getattr(part, name))
+    features = frozenset(
+        name for _, part, names in structs for name in names if getattr(part, name)
+    )
 
     v11, v12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
     control = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
@@ -152,7 +161,9 @@ def _describe(handle: Any) -> Adapter:
         and features >= {"subgroupSizeControl", "computeFullSubgroups"}
     )
     # Without subgroups each thread needs a place in shared memory.
-    most = min(control.maxComputeWorkgroupSubgroups * v11.subgroupSize, 1024) if has_subgroups else 256
+    most = (
+        min(control.maxComputeWorkgroupSubgroups * v11.subgroupSize, 1024) if has_subgroups else 256
+    )
     most = min(most, limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
 
     def widths(mode: str, independence: int) -> tuple[int, ...]:
@@ -174,7 +185,9 @@ def _describe(handle: Any) -> Adapter:
         allocation_limit=min(v11.maxMemoryAllocationSize, buffers.maxBufferSize or 2**64),
         tick_seconds=limits.timestampPeriod * 1e-9,
         float_controls=FloatControls(
-            specials=widths("SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL),
+            specials=widths(
+                "SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
+            ),
             denormals=widths("DenormPreserve", v12.denormBehaviorIndependence),
         ),
     )
@@ -206,7 +219,9 @@ def choose(candidates: list[Adapter], choice: str | None, uuid: bytes | None) ->
             if (choice == str(at) if choice.isdecimal() else choice.lower() in each.name.lower())
         ]
         if not candidates:
-            raise TargetError(f"No Vulkan device matches vulkan_device={choice!r}. Use one of {listing}.")
+            raise TargetError(
+                f"No Vulkan device matches vulkan_device={choice!r}. Use one of {listing}."
+            )
     if uuid is not None:
         candidates = [each for each in candidates if each.uuid == uuid]
         if not candidates:
@@ -218,5 +233,7 @@ def choose(candidates: list[Adapter], choice: str | None, uuid: bytes | None) ->
     preference = [name for name, _ in _KINDS.values()]
     best = min(candidates, key=lambda each: (bool(each.missing), preference.index(each.kind)))
     if best.missing:
-        raise TargetError(f"{best} lacks {', '.join(best.missing)}. Update its driver, or use the cpu target.")
+        raise TargetError(
+            f"{best} lacks {', '.join(best.missing)}. Update its driver, or use the cpu target."
+        )
     return best

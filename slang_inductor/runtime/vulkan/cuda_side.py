@@ -40,9 +40,15 @@ class CudaSide(Side):
         self._signal = driver.CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS()
         self._wait = driver.CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS()
         with self._context.current():
-            self._cuda_ready, self._cuda_done = map(self._import_semaphore, (self._ready, queue.done))
-            self._last_use = checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-            self._rescue = checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self._cuda_ready, self._cuda_done = map(
+                self._import_semaphore, (self._ready, queue.done)
+            )
+            self._last_use = checked(
+                driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            )
+            self._rescue = checked(
+                driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            )
         threading.Thread(target=self._watch, name="slang-vulkan-watchdog", daemon=True).start()
 
     def _export(self, function: str, description: Any) -> int:
@@ -71,7 +77,9 @@ class CudaSide(Side):
     def map(self, block: Block) -> None:
         kind = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
         description = driver.CUDA_EXTERNAL_MEMORY_HANDLE_DESC()
-        description.type = driver.CUexternalMemoryHandleType.CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD
+        description.type = (
+            driver.CUexternalMemoryHandleType.CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD
+        )
         description.size = block.memory_size
         wanted = vk.VkMemoryGetFdInfoKHR(memory=block.memory, handleType=kind)
         description.handle.fd = self._export("vkGetMemoryFdKHR", wanted)
@@ -107,12 +115,18 @@ class CudaSide(Side):
 
     def hand_over(self) -> tuple[Any, int]:
         self._signal.params.fence.value = self._handed_over = self._handed_over + 1
-        checked(driver.cuSignalExternalSemaphoresAsync([self._cuda_ready], [self._signal], 1, self._stream))
+        checked(
+            driver.cuSignalExternalSemaphoresAsync(
+                [self._cuda_ready], [self._signal], 1, self._stream
+            )
+        )
         return self._ready, self._handed_over
 
     def take_back(self, number: int) -> None:
         self._wait.params.fence.value = number
-        checked(driver.cuWaitExternalSemaphoresAsync([self._cuda_done], [self._wait], 1, self._stream))
+        checked(
+            driver.cuWaitExternalSemaphoresAsync([self._cuda_done], [self._wait], 1, self._stream)
+        )
 
     def copy(self, target: int, source: int, size: int) -> None:
         checked(driver.cuMemcpyDtoDAsync(target, source, size, self._stream))
@@ -133,4 +147,6 @@ class CudaSide(Side):
         signal = driver.CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS()
         signal.params.fence.value = self._queue.submitted + 1
         with self._context.current():
-            checked(driver.cuSignalExternalSemaphoresAsync([self._cuda_done], [signal], 1, self._rescue))
+            checked(
+                driver.cuSignalExternalSemaphoresAsync([self._cuda_done], [signal], 1, self._rescue)
+            )

@@ -41,7 +41,9 @@ void probe(uniform Passed<Arguments> passed)
 def _create_device(adapter: adapters.Adapter, more_extensions: Sequence[str]) -> tuple[Any, int]:
     """Returns the device, and its queue's family."""
     families = api.listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, adapter.handle)
-    family = next(at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT)
+    family = next(
+        at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT
+    )
     structs = adapters.feature_structs(adapter.extensions)
     for _, part, names in structs:
         for name in names:
@@ -81,7 +83,9 @@ class VulkanDevice(Device):
         self.shares_memory = self.side.asynchronous or self._cached_by_host
         self.pipelines = Pipelines(self.handle, adapter.subgroup_size)
 
-        self.allocation_limit = limit = adapter.allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
+        self.allocation_limit = limit = (
+            adapter.allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
+        )
         # What outlives a call has its own pool, so that it never pins a large heap.
         self.heaps = memory.Pool(self._device_block, self._drain, limit)
         self.lasting = memory.Pool(self._device_block, self._drain, limit)
@@ -200,7 +204,9 @@ class VulkanDevice(Device):
         threads = self.capabilities.subgroup_size
         result = torch.tensor([0, 1], dtype=torch.int32, device="cpu")
         with uncounted():
-            [pipeline] = self.load([Shader("probe", _PROBE.replace("THREADS", str(threads)), threads)])
+            [pipeline] = self.load(
+                [Shader("probe", _PROBE.replace("THREADS", str(threads)), threads)]
+            )
             with self.turn():
                 table, room = self.lasting.allocate(16), self.lasting.allocate(result.nbytes)
                 entries = [Entry(pipeline, False, 0, groups=1)]

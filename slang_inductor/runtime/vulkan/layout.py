@@ -70,13 +70,13 @@ class Layout:
     def __init__(
         self, device: VulkanDevice, segment: Segment, sizes: Sequence[int], resident: Sequence[str]
     ) -> None:
-        self._device, self._segment = device, segment
+        self._device, self.segment = device, segment
         self.known = known = dict(zip(segment.sizes, sizes, strict=True))
         self.extents = {
             name: range(extent.start.evaluate(known), extent.stop.evaluate(known))
             for name, extent in segment.extents.items()
         }
-        self._calls: dict[int, tuple[Program, dict[str, int], dict[str, tuple[str, int]]]] = {}
+        self.calls: dict[int, tuple[Program, dict[str, int], dict[str, tuple[str, int]]]] = {}
         self.touched: dict[str, range] = {}
         self.written: dict[str, range] = {}
         copied = {name for each in segment.plan.regions for name in each.copy_in + each.copy_out}
@@ -91,7 +91,7 @@ class Layout:
                 self.touched[name] = self.written[name] = extent
             whole = name not in copied or name in segment.saved
             windows[name] = extent if whole else self.touched.get(name, range(0))
-        for at, (program, own_sizes, _) in self._calls.items():
+        for at, (program, own_sizes, _) in self.calls.items():
             for scratch in program.scratch:
                 name = f"{at}.{scratch.name}"
                 windows[name] = range(scratch.size.evaluate(own_sizes) * scratch.dtype.itemsize)
@@ -104,12 +104,14 @@ class Layout:
         self._place({n: windows[n] for n in segment.saved}, dict.fromkeys(segment.saved, range(1)))
         for at, name in enumerate(resident):
             self.places[name] = Place(len(self.chunks) + at, 0, windows[name])
-        shaders = [each.shader for program, *_ in self._calls.values() for each in program.dispatches]
+        shaders = [
+            each.shader for program, *_ in self.calls.values() for each in program.dispatches
+        ]
         self._pipelines = dict(zip(shaders, device.load(shaders), strict=True))
         self.tables = [self._table(region) for region in segment.plan.regions]
 
     def _resolve(self, at: int, copied: set[str]) -> None:
-        step = self._segment.steps[at]
+        step = self.segment.steps[at]
         kernel = step.kernel.kernel
         sizes = tuple(size.evaluate(self.known) for size in step.sizes)
         views = {
@@ -118,7 +120,7 @@ class Layout:
         }
         misaligned = frozenset(own for own, (_, offset) in views.items() if offset % WIDEST_ACCESS)
         program = step.kernel.program(sizes, misaligned)
-        self._calls[at] = program, dict(zip(kernel.sizes, sizes, strict=True)), views
+        self.calls[at] = program, dict(zip(kernel.sizes, sizes, strict=True)), views
         if copied.isdisjoint(name for name, _ in views.values()):
             return
         for own, is_store, span in step.kernel.spans(sizes):
@@ -132,7 +134,7 @@ class Layout:
         starts = [window.start - window.start % memory.ALIGNMENT for window in windows.values()]
         sizes = [max(w.stop - start, 1) for w, start in zip(windows.values(), starts, strict=True)]
         limit = self._device.allocation_limit
-        if self._segment.sizes:
+        if self.segment.sizes:
             sizes = [max(min(memory.rounded(n, _SIZES_IN_AN_OCTAVE), limit), n) for n in sizes]
         packed = _pack(tuple(map(memory.aligned, sizes)), tuple(map(lifetimes.get, windows)), limit)
         for name, start, (chunk, offset) in zip(windows, starts, packed.places, strict=True):
@@ -146,12 +148,16 @@ class Layout:
         """Each with its sizes, its buffers' places, and where its scalars are in the region's."""
         scalars_before = 0
         for at in region.ops:
-            program, sizes, views = self._calls[at]
-            places = {scratch.name: self.places[f"{at}.{scratch.name}"] for scratch in program.scratch}
+            program, sizes, views = self.calls[at]
+            places = {
+                scratch.name: self.places[f"{at}.{scratch.name}"] for scratch in program.scratch
+            }
             for own, (name, offset) in views.items():
                 base, origin, window = self.places[name]
-                places[own] = Place(base, origin + offset, range(window.start - offset, window.stop - offset))
-            scalars = self._segment.steps[at].kernel.kernel.scalars
+                places[own] = Place(
+                    base, origin + offset, range(window.start - offset, window.stop - offset)
+                )
+            scalars = self.segment.steps[at].kernel.kernel.scalars
             positions = {each.name: scalars_before + n for n, each in enumerate(scalars)}
             scalars_before += len(scalars)
             for dispatch in program.dispatches:

@@ -45,7 +45,12 @@ class Block:
     """
 
     def __init__(
-        self, adapter: Adapter, device: Any, size: int, flags: tuple[int, ...], exported: bool = False
+        self,
+        adapter: Adapter,
+        device: Any,
+        size: int,
+        flags: tuple[int, ...],
+        exported: bool = False,
     ) -> None:
         """`flags` are the memory properties that will do, best first."""
         self.size, self.pointer = size, 0
@@ -121,7 +126,9 @@ class Allocation:
 
 
 class Pool:
-    def __init__(self, new_block: Callable[[int], Block], drain: Callable[[], None], limit: int) -> None:
+    def __init__(
+        self, new_block: Callable[[int], Block], drain: Callable[[], None], limit: int
+    ) -> None:
         """`drain` waits until no work uses any block. No block is larger than `limit`."""
         self.blocks: list[Block] = []
         self._new_block, self._drain, self._limit = new_block, drain, limit
@@ -160,7 +167,9 @@ class Pool:
         outgrown = sorted((b for b in self.blocks if b.idle), key=lambda block: block.size)[-1:]
         self._release(outgrown)
         spare = min(max(self.reserved // 8, _SMALLEST_BLOCK), _LARGEST_SPARE)
-        block = self._new_block(min(max(rounded(size, 8) if outgrown else size, aligned(spare)), self._limit))
+        block = self._new_block(
+            min(max(rounded(size, 8) if outgrown else size, aligned(spare)), self._limit)
+        )
         self.blocks.append(block)
         return block, range(block.size)
 

@@ -101,7 +101,9 @@ class Queue:
         if after is not None:
             self._semaphores[0], self._values[0] = after
         self._values[1] = self.submitted + 1
-        submit.pCommandBuffers = handles = ffi.new("VkCommandBuffer[]", [c.handle for c in commands])
+        submit.pCommandBuffers = handles = ffi.new(
+            "VkCommandBuffer[]", [c.handle for c in commands]
+        )
         submit.commandBufferCount = len(handles)
         self._check(lib.vkQueueSubmit(self._handle, 1, ffi.addressof(submit), NULL))
         self.submitted += 1

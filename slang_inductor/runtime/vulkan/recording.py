@@ -60,7 +60,9 @@ class Entry(NamedTuple):
 class Recording:
     """Holds no address but its table's, so one serves every call, heap and size."""
 
-    def __init__(self, queue: Queue, layout: Any, entries: Sequence[Entry], table: Allocation) -> None:
+    def __init__(
+        self, queue: Queue, layout: Any, entries: Sequence[Entry], table: Allocation
+    ) -> None:
         self.table = table
         self.table_content = b""
         with queue.record() as self.commands:

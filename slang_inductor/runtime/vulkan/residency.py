@@ -66,7 +66,9 @@ def _fetch(keys: set[int]) -> None:
     for key in keys:
         if (saved := _saved.get(key)) and (storage := saved.storage()) is not None:
             whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            transfers[saved.device].append(Transfer(whole, saved.part, saved.allocation, saved.origin))
+            transfers[saved.device].append(
+                Transfer(whole, saved.part, saved.allocation, saved.origin)
+            )
     for device, downloads in transfers.items():
         with device.turn():
             device.transport.run((), None, downloads)
@@ -96,7 +98,9 @@ class Weight:
 
 
 # By parameter and device. Graphs own them, so that all graphs of a model share one copy.
-_weights: weakref.WeakValueDictionary[tuple[int, VulkanDevice], Weight] = weakref.WeakValueDictionary()
+_weights: weakref.WeakValueDictionary[tuple[int, VulkanDevice], Weight] = (
+    weakref.WeakValueDictionary()
+)
 
 
 def can_stay(tensor: torch.Tensor) -> bool:

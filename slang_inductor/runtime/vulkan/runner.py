@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from slang_inductor.runtime.observer import observers
 from slang_inductor.runtime.vulkan import residency
 from slang_inductor.runtime.vulkan.device import VulkanDevice
 from slang_inductor.runtime.vulkan.layout import Layout
@@ -30,9 +31,10 @@ class _Instance:
 class Runner:
     def __init__(self, device: VulkanDevice, segment: Segment) -> None:
         self.device, self.segment = device, segment
-        self.latest: Layout | None = None
         self._instance = functools.lru_cache(_REMEMBERED_LAYOUTS)(self._instantiate)
-        self._recordings: weakref.WeakValueDictionary[tuple, Recording] = weakref.WeakValueDictionary()
+        self._recordings: weakref.WeakValueDictionary[tuple, Recording] = (
+            weakref.WeakValueDictionary()
+        )
         self._weights: dict[str, residency.Weight] = {}
 
     def release(self) -> None:
@@ -54,7 +56,6 @@ class Runner:
             pairs = zip(self.segment.borrowed, map(residency.saved_address, borrowed), strict=True)
             resident = {name: address for name, address in pairs if address is not None}
         instance = self._instance(sizes, tuple(resident))
-        self.latest = instance.layout
         with device.turn():
             chunks = [device.heaps.allocate(size) for size in instance.layout.chunks]
         return Frame(self, instance, chunks, resident, held)
@@ -119,7 +120,9 @@ class Frame:
         view, known = self._segment.shared[name], self._layout.known
         base, origin, window = self._layout.places[name]
         size = max(window.stop, view.dtype.itemsize)
-        shape, strides = ([each.evaluate(known) for each in part] for part in (view.shape, view.strides))
+        shape, strides = (
+            [each.evaluate(known) for each in part] for part in (view.shape, view.strides)
+        )
         # The view is cached, and a later call may be outside inference mode.
         with torch.inference_mode(False):
             memory = self._device.side.view(self._chunks[base].pointer + origin, size)
@@ -146,6 +149,12 @@ class Frame:
         with device.turn():
             device.transport.run([*uploads.values()], work, [*downloads.values()])
         totals.launches += len(table.entries)
+        for observer in observers:
+            for at in region.ops:
+                program, sizes, _ = layout.calls[at]
+                observer.launch(segment.steps[at].kernel, program, tuple(sizes.values()))
+            moved = (sum(len(each.part) for each in side.values()) for side in (uploads, downloads))
+            observer.region(layout, index, *moved)
         if table.checked and not device.side.asynchronous:
             device.raise_failure()
 

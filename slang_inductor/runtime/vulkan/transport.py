@@ -69,7 +69,9 @@ class Transport:
         finally:
             self._timing = None
 
-    def run(self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]) -> None:
+    def run(
+        self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]
+    ) -> None:
         queue, side = self._queue, self._side
         if side.asynchronous and queue.submitted > _MOST_IN_FLIGHT:
             queue.wait(queue.submitted - _MOST_IN_FLIGHT)
@@ -109,7 +111,9 @@ class Transport:
         for transfer, source in zip(downloads, sources, strict=True):
             self._copy_back(transfer, source)
 
-    def _stage_table(self, work: Work, copies: list[_Copy], held: list[object]) -> Allocation | None:
+    def _stage_table(
+        self, work: Work, copies: list[_Copy], held: list[object]
+    ) -> Allocation | None:
         """Returns the status words, if there are any."""
         status = self._staging.allocate(4 * len(work.checked)) if work.checked else None
         if status:

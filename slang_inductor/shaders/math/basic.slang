@@ -28,7 +28,7 @@ public T copysign(T x, T y) {
 // `minimum` and `maximum` return NaN if either argument is NaN.
 public T minimum(T x, T y) {
     __target_switch {
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cuda: __intrinsic_asm R"([](float x, float y) {
         #if __CUDA_ARCH__ >= 800
             asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
@@ -44,7 +44,7 @@ public T minimum(T x, T y) {
 
 public T maximum(T x, T y) {
     __target_switch {
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cuda: __intrinsic_asm R"([](float x, float y) {
         #if __CUDA_ARCH__ >= 800
             asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));

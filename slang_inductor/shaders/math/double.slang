@@ -20,6 +20,6 @@ internal extension double {
 }
 
 #define T double
-#define IS_FLOAT 0
+#define IS_FLOAT false
 #define PER_WIDTH(ifFloat, ifDouble) ifDouble
 #include "functions.slang"

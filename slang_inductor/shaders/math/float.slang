@@ -23,6 +23,6 @@ internal extension float {
 }
 
 #define T float
-#define IS_FLOAT 1
+#define IS_FLOAT true
 #define PER_WIDTH(ifFloat, ifDouble) ifFloat
 #include "functions.slang"

@@ -41,7 +41,7 @@ public T erf(T x) {
         };
         let a = abs(x);
         let near = fma(x, polynomial(x * x, PER_WIDTH(near32, near64)), x);
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
         // log(erfc(a)) in a - 1, on [1, 4], weighted by erfc(a). It saves two divisions.
         const float far32[] = {
             -1.8496056, -2.638963, -0.8431683, -0.04128295, 0.009495914, -0.0015195127,

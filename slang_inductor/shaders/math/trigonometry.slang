@@ -69,7 +69,7 @@ internal T sinReduced(T r, int quadrant) {
 public T sin(T x) {
     __target_switch {
     case cuda: __intrinsic_asm "sin";
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cpp: __intrinsic_asm LIBM(sin);
 #endif
     default:
@@ -83,7 +83,7 @@ public T sin(T x) {
 public T cos(T x) {
     __target_switch {
     case cuda: __intrinsic_asm "cos";
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cpp: __intrinsic_asm LIBM(cos);
 #endif
     default:
@@ -97,7 +97,7 @@ public T cos(T x) {
 public T tan(T x) {
     __target_switch {
     case cuda: __intrinsic_asm "tan";
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cpp: __intrinsic_asm LIBM(tan);
 #endif
     default:

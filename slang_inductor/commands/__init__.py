@@ -1,0 +1,1 @@
+"""What `python -m slang_inductor` runs."""

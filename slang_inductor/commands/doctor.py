@@ -1,0 +1,76 @@
+"""Shows versions, devices, and what to install for a missing target."""
+
+import importlib.metadata
+import os
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from slang_inductor.backend import check_torch_version
+from slang_inductor.errors import SlangError
+from slang_inductor.runtime.device import Device
+from slang_inductor.runtime.graph import open_device
+from slang_inductor.toolchain import cache, slang
+
+_PACKAGES = ("slang-inductor", "torch", "slangpy", "vulkan", "cuda-bindings")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A target for the tensors of one device. It works if `device` is set."""
+
+    target: str
+    tensors: str
+    device: Device | None
+    problem: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.target} ({self.tensors.upper()} tensors)"
+
+
+def examine(target: str, tensors: str) -> Finding:
+    if tensors == "cuda" and not torch.cuda.is_available():
+        cure = "an NVIDIA GPU and its driver" if torch.version.cuda else "a CUDA build of torch"
+        return Finding(target, tensors, None, f"Torch finds no CUDA device. It needs {cure}.")
+    index = torch.cuda.current_device() if tensors == "cuda" else None
+    choice = os.environ.get("SLANG_INDUCTOR_VULKAN_DEVICE") if target == "vulkan" else None
+    try:
+        check_torch_version()
+        slang.library_path()
+        return Finding(target, tensors, open_device(target, index, choice or None))
+    except SlangError as error:
+        return Finding(target, tensors, None, str(error))
+
+
+def examine_all() -> Iterator[Finding]:
+    for pair in (("cpu", "cpu"), ("vulkan", "cpu"), ("cuda", "cuda"), ("vulkan", "cuda")):
+        yield examine(*pair)
+
+
+def _version(package: str) -> str:
+    return next(
+        (each.version for each in importlib.metadata.distributions(name=package)), "missing"
+    )
+
+
+def run() -> bool:
+    """Fails if no target works."""
+    print(f"Python {platform.python_version()} on {platform.platform()}")
+    print(", ".join(f"{package} {_version(package)}" for package in _PACKAGES))
+    print(f"Cache: {cache.directory()}\n")
+    findings = list(examine_all())
+    for finding in findings:
+        if finding.device:
+            print(
+                f"{finding}: ready, on {'; '.join([finding.device.name, *finding.device.workarounds])}"
+            )
+        else:
+            print(f"{finding}: not available. {finding.problem}")
+    if any(finding.device and finding.target == "vulkan" for finding in findings):
+        from slang_inductor.runtime.vulkan.adapters import adapters
+
+        print("\nThe option vulkan_device takes a number from here, or part of a name:")
+        print(*(f"  {number}: {adapter}" for number, adapter in enumerate(adapters())), sep="\n")
+    return not any(finding.device for finding in findings)

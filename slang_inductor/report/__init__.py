@@ -1,0 +1,1 @@
+"""What the compiler did with a function, for people to read."""

@@ -1,0 +1,89 @@
+"""The report that `explain` returns."""
+
+import collections
+from dataclasses import dataclass, field
+
+
+@dataclass
+class KernelReport:
+    """One kernel of a graph. Like layers share it, and each is one of its `calls`."""
+
+    name: str
+    target: str
+    ops: tuple[str, ...]
+    lines: tuple[str, ...]
+    """The user's source lines that it came from."""
+    schedule: str
+    source: str
+    """Its Slang: one shader, or several if a reduction is split."""
+    calls: int = 0
+
+
+@dataclass
+class FallbackReport:
+    op: str
+    reason: str
+    lines: tuple[str, ...]
+
+
+@dataclass
+class RegionReport:
+    """One Vulkan submit."""
+
+    kernels: int
+    bytes_to_device: int
+    bytes_from_device: int
+
+
+@dataclass
+class GraphReport:
+    kind: str
+    """'inference', 'forward' or 'backward'."""
+    kernels: list[KernelReport] = field(default_factory=list)
+    fallbacks: list[FallbackReport] = field(default_factory=list)
+    regions: list[RegionReport] = field(default_factory=list)
+    heap_bytes: int = 0
+    """The Vulkan memory that a call takes, beside resident weights and saved tensors."""
+    live_bytes: int = 0
+    """The largest sum of buffers in that heap that are live together."""
+
+
+@dataclass(repr=False)
+class Report:
+    graphs: list[GraphReport] = field(default_factory=list)
+    graph_breaks: list[str] = field(default_factory=list)
+    devices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each device's name, and what was done differently for lack of a feature."""
+
+    @property
+    def kernels(self) -> list[KernelReport]:
+        return [kernel for graph in self.graphs for kernel in graph.kernels]
+
+    @property
+    def fallbacks(self) -> list[FallbackReport]:
+        return [fallback for graph in self.graphs for fallback in graph.fallbacks]
+
+    @property
+    def regions(self) -> list[RegionReport]:
+        return [region for graph in self.graphs for region in graph.regions]
+
+    def __repr__(self) -> str:
+        lines = [f"On {'; '.join([name, *notes])}" for name, notes in self.devices.items()]
+        lines += [f"Graph break: {reason}" for reason in self.graph_breaks]
+        for number, graph in enumerate(self.graphs, 1):
+            lines += [f"Graph {number}, {graph.kind}:", *(f"  {line}" for line in _summary(graph))]
+        return "\n".join(lines) or "Nothing was compiled."
+
+
+def _summary(graph: GraphReport) -> list[str]:
+    lines = [f"{each.calls} x kernel {each.name}: {', '.join(each.ops)}" for each in graph.kernels]
+    fallbacks = collections.Counter((each.op, each.reason) for each in graph.fallbacks)
+    lines += [f"{count} x fallback {op}: {reason}" for (op, reason), count in fallbacks.items()]
+    lines += [
+        f"region {number}: {each.kernels} kernels, {each.bytes_to_device:,} bytes copied in, "
+        f"{each.bytes_from_device:,} copied back"
+        for number, each in enumerate(graph.regions, 1)
+    ]
+    if graph.regions:
+        lines.append(f"heap: {graph.heap_bytes:,} bytes, for {graph.live_bytes:,} live at once")
+    return lines

@@ -1,0 +1,80 @@
+"""One suite for every target. A target that is absent skips, unless REQUIRED_TARGETS names it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+import torch
+from support import CACHE_VARIABLES, TARGETS, VALIDATION_LOG, present
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # The workers of a parallel run inherit the folder, and so share their caches.
+    if not hasattr(config, "workerinput"):
+        os.environ["TEST_SCRATCH"] = tempfile.mkdtemp(prefix="slang-inductor-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(os.environ["TEST_SCRATCH"], ignore_errors=True))
+    else:
+        torch.set_num_threads(2)
+    scratch = Path(os.environ["TEST_SCRATCH"])
+    for variable in CACHE_VARIABLES:
+        os.environ[variable] = str(scratch / variable.lower())
+    os.environ.pop("SLANG_INDUCTOR_TARGET", None)
+    # The loader ignores this where the layer is not installed.
+    os.environ["VK_LOADER_LAYERS_ENABLE"] = "*KHRONOS_validation"
+    os.environ["VK_KHRONOS_VALIDATION_VALIDATE_SYNC"] = "true"
+    os.environ[VALIDATION_LOG] = str(scratch / f"validation-{os.getpid()}.log")
+    torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def validation_messages():
+    """Any message from Vulkan's validation layer fails the test, unless the test takes it."""
+    log = Path(os.environ[VALIDATION_LOG])
+    seen = log.stat().st_size if log.exists() else 0
+
+    def take():
+        nonlocal seen
+        new = log.read_bytes()[seen:] if log.exists() else b""
+        seen += len(new)
+        return new.decode()
+
+    yield take
+    assert not take()
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return present(request.param)
+
+
+@pytest.fixture(params=["vulkan", "vulkan-cuda"])
+def vulkan(request):
+    return present(request.param)
+
+
+@pytest.fixture
+def cpu():
+    return present("cpu")
+
+
+@pytest.fixture
+def cuda():
+    return present("cuda")

@@ -1,0 +1,86 @@
+"""The disk caches, and sharing them and the process with Inductor's own backend."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import CACHE_VARIABLES, assert_same, counting, present, run_python
+
+from slang_inductor.toolchain import cache
+
+SCRIPT = """
+    import json, torch, slang_inductor as si
+    from torch._dynamo.utils import counters
+
+    def fn(x):
+        return x.softmax(1).cumsum(0)
+
+    x = torch.randn(9, 40, device={device!r}, requires_grad=True)
+    report = si.explain(fn, x)
+    torch.testing.assert_close(torch.compile(fn, backend="slang")(x), fn(x))
+    kernels = [(each.name, each.target, each.lines, each.source) for each in report.kernels]
+    print(json.dumps([si.counters()["kernels_compiled"], counters["inductor"]["fxgraph_cache_hit"], kernels]))
+"""
+
+
+def run_script(target, folder):
+    """Returns how many kernels were compiled, how many graphs were found, and the kernels."""
+    variables = {variable: str(folder / variable) for variable in CACHE_VARIABLES}
+    output = run_python(
+        "-c", SCRIPT.format(device=target.device), SLANG_INDUCTOR_TARGET=target.name, **variables
+    )
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.mark.quick
+def test_a_second_process_compiles_nothing(target, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        first, rival = pool.map(run_script, [target] * 2, [tmp_path] * 2)
+    assert first[0] + rival[0] >= len(first[2]) > 1
+    assert run_script(target, tmp_path) == [0, 2, first[2]]
+
+
+def test_damaged_entries_are_rebuilt_and_targets_are_kept_apart(cpu, tmp_path):
+    compiled, _, kernels = run_script(cpu, tmp_path)
+    entries = [path for path in (tmp_path / CACHE_VARIABLES[0]).rglob("*") if path.is_file()]
+    for at, path in enumerate(entries):
+        content = path.read_bytes()
+        path.write_bytes([content[:-9] + b"\xff" * 9, content[:100], b""][at % 3])
+    assert run_script(cpu, tmp_path) == [compiled, 2, kernels]
+    assert {target for _, target, *_ in run_script(present("vulkan"), tmp_path)[2]} == {"vulkan"}
+
+
+def test_a_cache_that_cannot_be_written_costs_only_a_warning(cpu, tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SLANG_INDUCTOR_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    cpu.check(lambda x: x * 1234.5, torch.ones(3))
+    assert "SLANG_INDUCTOR_CACHE_DIR" in caplog.text
+
+
+def test_an_entry_is_tied_to_its_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLANG_INDUCTOR_CACHE_DIR", str(tmp_path))
+    cache.store("aa1", b"binary")
+    (tmp_path / "kernels/aa/aa2").write_bytes((tmp_path / "kernels/aa/aa1").read_bytes())
+    assert (cache.load("aa1"), cache.load("aa2")) == (b"binary", None)
+
+
+@pytest.mark.quick
+def test_inductor_is_the_same_before_between_and_after(target):
+    def fn(x):
+        return (x.detach() // 0.3).sum() + x.softmax(0).square().sum()
+
+    x = torch.randn(50, device=target.device, requires_grad=True)
+    stock, ours = torch.compile(fn, backend="inductor"), target.compile(fn)
+    with counting() as counted:
+        before = stock(x)
+    with target.proving():
+        pending = ours(x)
+    with counting() as between:
+        expected = torch.autograd.grad(before, x)
+    with target.proving():
+        assert_same(torch.autograd.grad(pending, x), expected)
+    torch.compiler.reset()
+    with counting() as after, torch._inductor.config.patch(fx_graph_cache=False):
+        assert torch.equal(stock(x), before)
+    assert counted["launches"] == between["launches"] == after["launches"] == 0

@@ -1,0 +1,87 @@
+"""Sizes that change between calls, or that depend on data."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import counting, whole
+
+
+@pytest.mark.quick
+def test_one_graph_trains_at_many_sizes(target):
+    def fn(x, weight):
+        return F.layer_norm(x, weight.shape, weight).softmax(1) * x.shape[1]
+
+    compiled = target.compile(fn, dynamic=True)
+    for at, (rows, width) in enumerate([(5, 24), (3, 1001), (130, 7)]):
+        args = torch.randn(rows, width, requires_grad=True), torch.randn(width, requires_grad=True)
+        with torch.compiler.set_stance("fail_on_recompile" if at else "default"):
+            target.check(fn, *args, compiled=compiled)
+
+
+def test_near_sizes_share_a_kernel(target):
+    def fn(x):
+        return x.cumsum(1), torch.var_mean(x + 50, 1)
+
+    compiled = target.compile(fn, dynamic=True)
+    target.check(fn, whole(7, 1501), compiled=compiled)
+    with counting() as counted:
+        for width in (1025, 1777, 2047):
+            target.check(fn, whole(6, width), compiled=compiled)
+    assert counted["kernels_compiled"] == 0
+
+
+def test_arithmetic_on_sizes_is_pythons(target):
+    def fn(x):
+        rows, columns = x.shape
+        position = torch.arange(columns, device=x.device) - 2 * rows
+        scaled = x.roll(2, 1) * (columns / rows) - rows**-0.5
+        return scaled, position // 3, position % rows, x[::3, 1::2] * (rows - columns)
+
+    compiled = target.compile(fn, dynamic=True)
+    for shape in [(13, 31), (22, 9)]:
+        target.check(fn, torch.randn(shape), compiled=compiled)
+
+
+def test_a_growing_concatenation(target):
+    def fn(past, new):
+        keys = torch.cat([past, new * 2], 1)
+        return keys, keys.amax(1)
+
+    compiled = target.compile(fn, dynamic=True)
+    for length in (3, 4, 9):
+        target.check(fn, torch.randn(2, length, 6), torch.randn(2, 1, 6), compiled=compiled)
+
+
+def test_a_float_that_changes_between_calls(target):
+    def fn(x, rate):
+        return x - rate * x.sin()
+
+    compiled = target.compile(fn, dynamic=None)
+    for rate in (0.5, 0.25, 1e-3, 7.0):
+        target.check(fn, torch.randn(30), rate, compiled=compiled)
+
+
+@pytest.mark.quick
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+def test_sizes_and_numbers_from_data(target):
+    def fn(x, limit):
+        doubled = x * 2
+        kept = doubled[x > limit]
+        return kept.exp(), kept.sum() + doubled * (x > 0).sum().item()
+
+    compiled = target.compile(fn)
+    for limit in (0.0, 1.0, 99.0):
+        target.check(
+            fn, torch.randn(77), torch.tensor(limit), compiled=compiled, fallbacks=["aten."]
+        )
+
+
+@pytest.mark.quick
+def test_cond_takes_both_branches(target):
+    def fn(x):
+        y = x + 1
+        return torch.cond(y.sum() > 0, lambda y: y.sin(), lambda y: y.cumsum(0), (y,)) * y
+
+    compiled = target.compile(fn)
+    for shift in (5, -5):
+        target.check(fn, torch.randn(21) + shift, compiled=compiled)

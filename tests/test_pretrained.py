@@ -1,0 +1,78 @@
+"""Published weights. Run with `pytest -m pretrained`, after installing the `models` extra."""
+
+import pytest
+import torch
+
+pytestmark = pytest.mark.pretrained
+
+LIBRARY_OPS = ["mm", "convolution", "attention", "pool2d"]
+
+
+def distance(actual, expected):
+    return float((actual - expected).detach().norm() / expected.detach().norm())
+
+
+def assert_same_gradients(target, model, loss_of):
+    parameters = list(model.parameters())
+    expected = torch.autograd.grad(loss_of(model), parameters)
+    with target.proving(LIBRARY_OPS):
+        actual = torch.autograd.grad(loss_of(target.compile(model)), parameters)
+    assert max(map(distance, actual, expected)) < 1e-3
+
+
+@pytest.fixture
+def gpt(target):
+    import transformers
+
+    name = "distilbert/distilgpt2"
+    text = "The quickest way to move a tensor between two devices is"
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    return model.to(target.device).eval(), tokens.to(target.device)
+
+
+@torch.no_grad()
+def test_distilgpt2_logits(target, gpt):
+    model, tokens = gpt
+    actual = target.run(model, tokens, fallbacks=LIBRARY_OPS)
+    assert distance(actual.logits, model(tokens).logits) < 1e-5
+
+
+def test_distilgpt2_generates(target, gpt):
+    model, tokens = gpt
+    settings = {"max_new_tokens": 12, "do_sample": False, "pad_token_id": 0}
+    expected = model.generate(tokens, **settings)
+    model.forward = target.compile(model.forward, dynamic=None, fullgraph=False)
+    with target.proving(LIBRARY_OPS):
+        assert torch.equal(model.generate(tokens, **settings), expected)
+
+
+def test_distilgpt2_gradients(target, gpt):
+    model, tokens = gpt
+    assert_same_gradients(
+        target, model, lambda model: model(tokens, labels=tokens, use_cache=False).loss
+    )
+
+
+@pytest.fixture
+def resnet(target):
+    import timm
+
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    return model.to(target.device), torch.randn(4, 3, 96, 96, device=target.device)
+
+
+@torch.no_grad()
+def test_resnet18_logits(target, resnet):
+    model, images = resnet
+    assert distance(target.run(model.eval(), images, fallbacks=LIBRARY_OPS), model(images)) < 1e-5
+
+
+def test_resnet18_gradients(target, resnet):
+    model, images = resnet
+    labels = torch.arange(4, device=target.device)
+    assert_same_gradients(
+        target,
+        model.train(),
+        lambda model: torch.nn.functional.cross_entropy(model(images), labels),
+    )
