@@ -40,8 +40,8 @@ def _parser() -> argparse.ArgumentParser:
     add("suite", choices=list(_TIMEOUT_SECONDS))
     add("--filter", default="", metavar="REGEX", help="run the cases whose name it is found in")
     add("--list", action="store_true", help="print the selected cases and stop")
-    add("--compilers", default=",".join(COMPILERS), help="default: %(default)s")
-    add("--target", choices=["auto", "cuda", "vulkan", "cpu"], default="auto", help="Slang's")
+    add("--compilers", default=",".join(COMPILERS[:3]), help="default: %(default)s; also: vulkan")
+    add("--resident-weights", action="store_true", help="for vulkan")
     add("--device", choices=["cuda", "cpu"], help="of the tensors; default: cuda if there is one")
     add(
         "--mode",
@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         default="default",
         help="for both compilers; the kernel suite drops a mode's CUDA graphs",
     )
-    add("--small", action="store_true", help="small sizes, which the CPU always uses")
+    add("--small", action=argparse.BooleanOptionalAction, help="sizes; default: small on the CPU")
     add("--jobs", type=int, metavar="N", help="compilations at once; default: cores less two")
     add(
         "--timeout",
@@ -71,11 +71,9 @@ def _settings(parser: argparse.ArgumentParser, arguments: argparse.Namespace) ->
         parser.error(f"--filter is not a regular expression: {error}")
 
     has_cuda = torch.cuda.is_available()
-    device = arguments.device or ("cuda" if has_cuda and arguments.target != "cpu" else "cpu")
-    if "cuda" in (device, arguments.target) and not has_cuda:
-        parser.error("torch finds no CUDA device: use --device cpu, with --target cpu or vulkan")
-    if arguments.target not in ("auto", "vulkan", device):
-        parser.error(f"--target {arguments.target} does not take tensors on --device {device}")
+    device = arguments.device or ("cuda" if has_cuda else "cpu")
+    if device == "cuda" and not has_cuda:
+        parser.error("torch finds no CUDA device: use --device cpu")
 
     jobs = max(1, (os.cpu_count() or 1) - 2) if arguments.jobs is None else arguments.jobs
     if jobs < 1 or (arguments.timeout is not None and arguments.timeout <= 0):
@@ -90,10 +88,10 @@ def _settings(parser: argparse.ArgumentParser, arguments: argparse.Namespace) ->
         suite=arguments.suite,
         filter=arguments.filter,
         compilers=tuple(compiler for compiler in COMPILERS if compiler in compilers),
-        target=arguments.target,
+        resident_weights=arguments.resident_weights,
         device=device,
         mode=mode,
-        small=arguments.small or device == "cpu",
+        small=device == "cpu" if arguments.small is None else arguments.small,
         jobs=jobs,
         timeout_seconds=arguments.timeout or timeout,
         inductor_compile_threads=compile_threads,

@@ -1,12 +1,15 @@
-"""The three ways to run a function, and the proof that Slang's was really Slang's."""
+"""The ways to run a function, and the proof that Slang's was really Slang's."""
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from bench import timing
-from bench.settings import Figures, Settings
+from bench.settings import OURS, Figures, Settings
+from slang_inductor.report.collect import Collector
+from slang_inductor.runtime.observer import observing
 
 
 def build(function: Callable[..., Any], compiler: str, settings: Settings) -> Callable[..., Any]:
@@ -16,7 +19,9 @@ def build(function: Callable[..., Any], compiler: str, settings: Settings) -> Ca
     torch._dynamo.config.recompile_limit = 256
     if compiler == "inductor":
         return torch.compile(function, dynamic=False, mode=settings.mode)
-    options: dict[str, Any] = {"target": settings.target}
+    options: dict[str, Any] = {"target": "auto"}
+    if compiler == "vulkan":
+        options = {"target": "vulkan", "resident_weights": settings.resident_weights}
     if settings.mode != "default":
         options["mode"] = settings.mode
     return torch.compile(function, dynamic=False, backend="slang", options=options)
@@ -30,15 +35,17 @@ def census(call: Callable[[], object], compiler: str, settings: Settings) -> Fig
     figures: Figures = {}
     if compiler == "eager":
         return figures
-    if settings.device == "cuda":
+    if settings.profiler_sees(compiler):
         [figures] = timing.gpu_time([call], calls=1)
         figures = {"gpu_seconds": figures["seconds"], "kernels": figures["kernels"]}
         figures["triton_kernels"] = count(figures["kernels"], "triton")
         figures["slang_kernels"] = count(figures["kernels"], "slang_")
-    if compiler != "slang":
+    if compiler not in OURS:
         return figures
-    if not settings.profiler_sees_kernels:
-        figures["slang_kernels"] = _slang_launches(call)
+    if not settings.profiler_sees(compiler):
+        figures |= _observe(call)
+    if compiler == "vulkan":
+        figures["gpu_seconds"] = timing.vulkan_time([call], 1, settings.device)[0]["seconds"]
     if figures.get("triton_kernels"):
         figures["failure"] = f"ran {figures['triton_kernels']} Triton kernels"
     elif not figures["slang_kernels"]:
@@ -50,9 +57,17 @@ def count(kernels: list[Figures], prefix: str) -> int:
     return sum(kernel["launches"] for kernel in kernels if kernel["name"].startswith(prefix))
 
 
-def _slang_launches(call: Callable[[], object]) -> int:
-    import slang_inductor
-
-    before = slang_inductor.counters()["launches"]
-    call()
-    return slang_inductor.counters()["launches"] - before
+def _observe(call: Callable[[], object]) -> Figures:
+    with observing(Collector()) as collector:
+        call()
+    report = collector.report
+    figures: Figures = {
+        "slang_kernels": sum(kernel.calls for kernel in report.kernels),
+        "fallbacks": dict(collections.Counter(fallback.op for fallback in report.fallbacks)),
+    }
+    if report.regions:
+        figures["submits"] = len(report.regions)
+        figures["bytes_to_device"] = sum(region.bytes_to_device for region in report.regions)
+        figures["heap_bytes"] = [graph.heap_bytes for graph in report.graphs]
+        figures["heap_over_live"] = max(g.heap_bytes / max(g.live_bytes, 1) for g in report.graphs)
+    return figures

@@ -1,8 +1,10 @@
 """The kernel suite: how close to the memory's speed one fused function runs.
 
 Time is the sum of the durations of a call's kernels, memsets and copies in a profile, so launch
-gaps count for no compiler. On the CPU and on Vulkan, which the profiler cannot see, it is wall
-time for every compiler. A `_fwd` case is the training forward, and a `_bwd` case is what autograd
+gaps count for no compiler. On Vulkan it is the time between two timestamps around a submit's
+dispatches, so barriers count and copies do not. On the CPU it is wall time.
+
+A `_fwd` case is the training forward, and a `_bwd` case is what autograd
 then runs. Bytes are the fewest possible: each input read once and each output written once.
 
 Each output, gradient and mutated input is compared with eager's in the next wider float type, by
@@ -66,7 +68,7 @@ def tasks(settings: Settings) -> list[Task]:
 
 
 def method(settings: Settings) -> str:
-    clock = "GPU time without launch gaps" if settings.profiler_sees_kernels else "Wall time"
+    clock = "GPU time without launch gaps" if settings.device == "cuda" else "Wall time"
     return (
         f"{clock}, median of {_TIMED_CALLS} calls. % is the share of the copy bandwidth. "
         f"Error is relative to eager in a wider type, and at most "
@@ -125,7 +127,7 @@ class Trial:
         self._function = compilers.build(self._workload.function, task.compiler, settings)
 
     def prepare(self) -> dict[str, Figures]:
-        if self._settings.profiler_sees_kernels:
+        if self._settings.profiler_sees(self._task.compiler):
             _attach_profiler_once()
         call, first_call_seconds = self._first_call()
         stages: list[Figures] = [
@@ -151,7 +153,9 @@ class Trial:
         call, _ = self._first_call()
         stages = [call.forward, call.backward] if self._with_backward else [call.forward]
         timing.wall_time(stages, _WARM_UP_CALLS)
-        if not self._settings.profiler_sees_kernels:
+        if self._task.compiler == "vulkan":
+            return self._by_case(timing.vulkan_time(stages, _TIMED_CALLS, self._settings.device))
+        if self._settings.device == "cpu":
             return self._by_case(timing.wall_time(stages, _TIMED_CALLS))
         times = timing.gpu_time(stages, _TIMED_CALLS)
         for figures in times:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import itertools
 import json
 import math
 import os
@@ -73,20 +74,21 @@ class Results:
             return None
         return figures["bytes"] / figures["seconds"] / bandwidth
 
-    def speed(self, case: str, compiler: str) -> float | None:
-        """As a multiple of Inductor's."""
+    def speed(self, case: str, compiler: str, rival: str = "inductor") -> float | None:
+        """As a multiple of the rival's."""
         row = self.cases[case]
-        if not (passed(row.get(compiler, {})) and passed(row.get("inductor", {}))):
+        if not (passed(row.get(compiler, {})) and passed(row.get(rival, {}))):
             return None
-        return row["inductor"]["seconds"] / row[compiler]["seconds"]
+        return row[rival]["seconds"] / row[compiler]["seconds"]
 
     def summary(self) -> dict[str, Figures]:
-        """Each other compiler's speed against Inductor's, over the cases that both passed."""
+        """Each compiler's speed against those before it, over the cases that both passed."""
         summary = {}
-        for compiler in self.settings.compilers:
-            speeds = {case: speed for case in self.cases if (speed := self.speed(case, compiler))}
-            if speeds and compiler != "inductor":
-                summary[compiler] = {
+        for rival, compiler in itertools.combinations(self.settings.compilers, 2):
+            if speeds := {
+                c: speed for c in self.cases if (speed := self.speed(c, compiler, rival))
+            }:
+                summary[f"{compiler} against {rival}"] = {
                     "geometric_mean": statistics.geometric_mean(speeds.values()),
                     "minimum": min(speeds.values()),
                     "slowest_case": min(speeds, key=speeds.__getitem__),
@@ -99,7 +101,7 @@ class Results:
             **self._header,
             "elapsed_seconds": self.elapsed_seconds(),
             "all_passed": self.all_passed(),
-            "speed_vs_inductor": self.summary(),
+            "speeds": self.summary(),
             "copy_bytes_per_second": self.copy_bandwidth(),
             "copy": self.copy,
             "cases": {

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-COMPILERS = ("eager", "inductor", "slang")
+# "slang" is the target of the tensors' own device, and "vulkan" is Slang's vulkan target.
+COMPILERS = ("eager", "inductor", "slang", "vulkan")
+OURS = COMPILERS[2:]
 
 # What is known of one case under one compiler, as it goes into the JSON. A "failure" entry says
 # why the case does not count.
@@ -16,7 +18,7 @@ class Settings:
     suite: str
     filter: str
     compilers: tuple[str, ...]
-    target: str
+    resident_weights: bool
     device: str
     mode: str
     small: bool
@@ -28,9 +30,8 @@ class Settings:
     def selects(self, case: str) -> bool:
         return re.search(self.filter, case) is not None
 
-    @property
-    def profiler_sees_kernels(self) -> bool:
-        return self.device == "cuda" and self.target != "vulkan"
+    def profiler_sees(self, compiler: str) -> bool:
+        return self.device == "cuda" and compiler != "vulkan"
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from bench.results import COPY_CASE, Results, passed
+from bench.settings import OURS
 
 _WIDTH = 110
 _FAILURES_SHOWN = 8
@@ -35,8 +36,8 @@ def _failures(results: Results) -> str:
 def _preamble(results: Results) -> str:
     settings = results.settings
     text = (
-        f"{results.device_name}, torch {torch.__version__}, mode {settings.mode}, "
-        f"target {settings.target}{', small sizes' if settings.small else ''}. {results.method}"
+        f"{results.device_name}, torch {torch.__version__}, mode {settings.mode}"
+        f"{', small sizes' if settings.small else ''}. {results.method}"
     )
     if bandwidth := results.copy_bandwidth():
         text += f" A copy moves {bandwidth / 1e9:.0f} GB/s."
@@ -71,13 +72,14 @@ def _columns(results: Results) -> Iterator[_Column]:
         return _scaled(results.bandwidth_share(case, compiler), 100)
 
     def generated_kernels(case: str, compiler: str) -> float | None:
-        maker = "slang" if compiler == "slang" else "triton"
+        maker = "slang" if compiler in OURS else "triton"
         return results.cases[case][compiler].get(f"{maker}_kernels")
 
     yield "case", str
     yield from map(time, compilers)
-    if len(compiled) == 2:
-        yield "speed", lambda case: _format(results.speed(case, "slang"), ".2f")
+    for ours in OURS if "inductor" in compilers else ():
+        if ours in compilers:
+            yield f"{ours} speed", lambda case, ours=ours: _format(results.speed(case, ours), ".2f")
     if not compiled:
         return
     if suite == "kernels":
@@ -87,6 +89,8 @@ def _columns(results: Results) -> Iterator[_Column]:
     if suite == "models":
         yield both("first s", ".0f", figure("first_call_seconds"))
         yield both("GB", ".2f", figure("peak_bytes", 1e-9))
+        if "vulkan" in compilers:
+            yield "heap/live", lambda case: _format(figure("heap_over_live")(case, "vulkan"), ".3f")
     yield both("kernels", ".0f", generated_kernels)
 
 
@@ -102,10 +106,10 @@ def _table(results: Results) -> str:
 
 def _summary(results: Results) -> str:
     return "\n".join(
-        f"- {compiler} speed / Inductor's, {speed['cases']} of {len(results.cases)} cases: "
+        f"- speed of {pair}, {speed['cases']} of {len(results.cases)} cases: "
         f"geometric mean {speed['geometric_mean']:.3f}, "
         f"minimum {speed['minimum']:.2f} ({speed['slowest_case']})"
-        for compiler, speed in results.summary().items()
+        for pair, speed in results.summary().items()
     )
 
 

@@ -15,6 +15,7 @@ from torch.profiler import ProfilerActivity, profile
 
 from bench import device
 from bench.settings import Figures
+from slang_inductor.commands.doctor import examine
 
 Stage = Callable[[], object]
 
@@ -45,6 +46,18 @@ def gpu_time(stages: Sequence[Stage], calls: int) -> list[Figures]:
         if len(segments) == calls * len(stages) and all(segments):
             return [_summarise_launches(segments[i :: len(stages)]) for i in range(len(stages))]
     raise RuntimeError(f"the profile has kernels of {sum(map(bool, segments))} stages only")
+
+
+def vulkan_time(stages: Sequence[Stage], calls: int, tensors: str) -> list[Figures]:
+    """Sums the device's own time for each stage's submits, barriers included and copies not."""
+    vulkan = examine("vulkan", tensors).device
+    samples: list[list[float]] = [[] for _ in stages]
+    for _ in range(calls):
+        for stage, stage_samples in zip(stages, samples, strict=True):
+            with vulkan.transport.timed(vulkan.stopwatch) as seconds:
+                stage()
+            stage_samples.append(sum(seconds))
+    return [_summarise(stage_samples) for stage_samples in samples]
 
 
 def attach_profiler() -> None:

@@ -61,7 +61,9 @@ def simulate(ops, inputs, outputs, shared, plan, heap):
         for name in region.copy_in if region and at == region.ops[0] else ():
             store(name, True, load(name, False))
         needed = {*op.reads, *(name for name in op.writes if name not in op.covers)}
-        if any(load(name, op.on_device or name in shared) != truth.get(name, ()) for name in needed):
+        if any(
+            load(name, op.on_device or name in shared) != truth.get(name, ()) for name in needed
+        ):
             return False
         for name in op.writes:
             side = op.on_device or name in shared

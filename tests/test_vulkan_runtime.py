@@ -219,7 +219,7 @@ def test_staging_where_memory_is_not_unified(altered):
         fallbacks=["mm"],
     )
     x = whole(50, 2)
-    target.check(lambda a, b: (a.add_(1), b.mul_(3)), x[:, 0], x[:, 1])
+    target.check(lambda a, b: a.add_(1) - b.mul_(3), x[:, 0], x[:, 1])
     assert not any(block.pointer for block in target.runtime.heaps.blocks)
 
 

@@ -14,7 +14,7 @@ from torch._inductor.codegen import common
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
 
-from slang_inductor.lowering import context, overrides, regions
+from slang_inductor.lowering import compat, context, overrides, regions
 from slang_inductor.lowering.scheduling import SlangScheduling
 
 
@@ -24,6 +24,7 @@ def _scheduling(original: Any, owner: Any) -> Any:
 
 @functools.cache
 def install() -> None:
+    compat.keep_explicit_roundings()
     common.init_backend_registration()
     for device in ("cpu", "cuda"):
         entry = common.device_codegens[device]
