@@ -1,7 +1,7 @@
 """How workers share one GPU while they prepare.
 
-Inductor picks some kernels by timing them at their first call, and would pick badly on a busy GPU.
-So each of its timings, and each check against a reference, holds a lock across processes. Outside
+Compilers pick some kernels by timing them at their first call, and would pick badly on a busy GPU.
+So each of those timings, and each check against a reference, holds a lock across processes. Outside
 the lock there is only the making of inputs and the single pass of a first call, which Inductor's
 minimum over many timings ignores. The lock also lets only one large reference exist at a time.
 """
@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import IO
 
 import torch
+
+from slang_inductor.runtime import variants
 
 
 class _Lock:
@@ -52,6 +54,7 @@ def share_gpu(lock_path: Path) -> None:
 
     lock.file = lock_path.open("w")
     benchmarker.benchmark_gpu = lock.hold()(benchmarker.benchmark_gpu)
+    variants.search = lock.hold()(variants.search)
 
 
 def synchronize() -> None:

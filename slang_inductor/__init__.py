@@ -10,12 +10,13 @@ from slang_inductor.errors import SlangError
 from slang_inductor.stats import counters
 
 if TYPE_CHECKING:
+    from slang_inductor.autotuning import autotune
     from slang_inductor.report.collect import explain
 
-__all__ = ["SlangError", "counters", "explain"]
+__all__ = ["SlangError", "autotune", "counters", "explain"]
 
 # These import torch, which takes seconds.
-_HOMES = {"explain": "report.collect"}
+_HOMES = {"autotune": "autotuning", "explain": "report.collect"}
 
 
 def __getattr__(name: str) -> Any:

@@ -36,10 +36,11 @@ def _past_dynamo(kind: type[SlangError]) -> type[BackendCompilerFailed]:
     return type(kind.__name__, (BackendCompilerFailed, kind), {"__module__": kind.__module__})
 
 
-def _reporting_break(compiled: Callable[..., Any], reason: str) -> Callable[..., Any]:
+def _observable(compiled: Callable[..., Any], graph_break: str | None) -> Callable[..., Any]:
+    @functools.wraps(compiled)
     def call(*args: Any) -> Any:
         for observer in observers:
-            observer.graph_break(reason.partition("\n")[0])
+            observer.call(args, graph_break)
         return compiled(*args)
 
     return call
@@ -69,9 +70,8 @@ class _Backend:
                 raise
             failure = _past_dynamo(type(own))(self, own, inspect.currentframe())
             raise failure.with_traceback(error.__traceback__) from None
-        return (
-            _reporting_break(compiled, ending.reason) if ending and ending.graph_break else compiled
-        )
+        breaks = ending is not None and ending.graph_break
+        return _observable(compiled, ending.reason.partition("\n")[0] if breaks else None)
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset()`."""

@@ -10,7 +10,6 @@ import slang_inductor as si
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.program import generate
 from slang_inductor.runtime.observer import Observer, observing
-from slang_inductor.runtime.variants import size_class
 from slang_inductor.toolchain.cuda import CudaToolchain
 
 SLOW_CYCLES = 200_000_000
@@ -46,9 +45,8 @@ def test_nvrtc_compiles_the_gpu_schedules(cpu, dtype):
     shaders = []
 
     class Regenerate(Observer):
-        def launch(self, kernel, program, sizes):
-            facts = dict(zip(kernel.kernel.sizes, map(size_class, sizes), strict=True))
-            program = generate(kernel.kernel, facts, Capabilities(32, 1024, 100))
+        def launch(self, kernel, program):
+            program = generate(kernel.kernel, {}, Capabilities(32, 1024, 100))
             shaders.extend(dispatch.shader for dispatch in program.dispatches)
 
     args = torch.rand(256, 1024).to(dtype), torch.arange(9), torch.arange(4, 99, dtype=torch.int8)

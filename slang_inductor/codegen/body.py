@@ -75,6 +75,10 @@ class Work:
     effects: Sequence[Effect] = ()
     keep: Collection[int] = ()
     """Those of these that get computed stay at hand."""
+    declared: Sequence[int] = ()
+    """These have their variables already."""
+    before_lanes: list[str] = field(default_factory=list)
+    after_lanes: list[str] = field(default_factory=list)
     each_lane: list[Callable[[dict[int, str]], None]] = field(default_factory=list)
     """Each prints more for a lane, given the text of every value."""
 
@@ -170,26 +174,45 @@ class BodyPrinter:
             )
         place.names[at] = f"{name}{place.at_lane}[step]"
 
+    def declare(self, place: Place, values: Sequence[int], print: bool = True) -> dict[int, str]:
+        """Makes room for values in every step and lane. Returns the text of each."""
+        names = {}
+        for at in values:
+            form = self._whole_form(at, place)
+            by_lane = at in place.lanes.varying and not form
+            shape = f"[{place.steps}]" * (place.steps > 1) + f"[{place.lanes.count}]" * by_lane
+            name = self._name(at) + place.tag
+            if print:
+                self.out.line(
+                    f"{form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};"
+                )
+            names[at] = name + place.at_step + "[lane]" * bool(by_lane or form)
+        return names
+
     def print(self, place: Place, work: Work) -> None:
         needed = self.kernel.closure(work.roots(), known=place.names)
         if not (needed or work.effects or work.each_lane):
             return
         varying = place.lanes.varying
-        whole = {at: form for at in needed if (form := self._whole_form(at, place))}
+        whole = {at for at in needed if self._whole_form(at, place)}
         per_lane = [at for at in needed if at in varying and at not in whole]
         nested = bool(place.position or place.guard)
-        kept = {
-            at: self._declare(at, place, whole.get(at))
-            for at in needed
-            if at in work.keep and (nested or at in per_lane)
-        }
-        names = dict(place.names)
+        lasting = [at for at in needed if at in work.keep and (nested or at in per_lane)]
+        kept = self.declare(place, lasting) | self.declare(place, work.declared, print=False)
+        names = place.names | kept
 
         def define(at: int, text: str) -> None:
-            name = kept.get(at, self._name(at))
-            self.out.line(f"{name} = {text};" if at in kept else f"let {name} = {text};")
-            names[at] = name + ("[lane]" if at in whole else "")
+            if at in kept:
+                self.out.line(f"{kept[at].removesuffix('[lane]' * (at in whole))} = {text};")
+            else:
+                self.out.line(f"let {self._name(at)} = {text};")
+                names[at] = self._name(at) + "[lane]" * (at in whole)
 
+        once = [e for e in work.effects if isinstance(e, Check) and e.condition not in varying]
+        wide = [
+            e for e in work.effects if isinstance(e, Store) and self.tiling.is_wide(e, place.lanes)
+        ]
+        narrow = [effect for effect in work.effects if effect not in once and effect not in wide]
         with self.step_loop(place):
             for at in needed:
                 if at not in per_lane:
@@ -199,33 +222,30 @@ class BodyPrinter:
                         if at in whole
                         else self._value(at, names),
                     )
-            wide = [
-                effect
-                for effect in work.effects
-                if isinstance(effect, Store) and self.tiling.is_wide(effect, place.lanes)
-            ]
+            for check in once:
+                self._effect(check, names, place.lanes)
             for n, store in enumerate(wide):
                 self.out.line(f"{value_type(store.dtype)} result{n}[{place.lanes.count}];")
-            if per_lane or work.effects or work.each_lane:
+            for statement in work.before_lanes:
+                self.out.line(statement)
+            if per_lane or wide or narrow or work.each_lane:
                 with self.lane_loop(place):
                     for at in per_lane:
                         define(at, self._value(at, names, place.lanes))
                     for more in work.each_lane:
                         more(names)
-                    for effect in work.effects:
-                        if isinstance(effect, Store) and effect in wide:
-                            stored = self._stored(effect, names)
-                            self.out.line(f"result{wide.index(effect)}[lane] = {stored};")
-                        else:
-                            self._effect(effect, names, place.lanes)
+                    for n, store in enumerate(wide):
+                        self.out.line(f"result{n}[lane] = {self._stored(store, names)};")
+                    for effect in narrow:
+                        self._effect(effect, names, place.lanes)
+            for statement in work.after_lanes:
+                self.out.line(statement)
             for n, store in enumerate(wide):
-                call = (
-                    f"storeWide<{place.lanes.count}>({self.index(store.index, names)}, result{n})"
-                )
+                method = f"{'atomicAdd' if store.atomic else 'store'}Wide<{place.lanes.count}>"
+                call = f"{method}({self.index(store.index, names)}, result{n})"
                 self._masked(store, names, f"args.{store.buffer}.{call};")
-        place.names.update(
-            {at: names[at] for at in needed if at in kept or (not nested and at not in per_lane)}
-        )
+        in_scope = (at for at in needed if at in kept or (not nested and at not in per_lane))
+        place.names.update({at: names[at] for at in in_scope})
 
     def _name(self, at: int) -> str:
         match self.kernel.values[at]:
@@ -257,16 +277,6 @@ class BodyPrinter:
         assert isinstance(value, Apply)
         seed, position = value.operands
         return f"random.randWide<{count}>({names[seed]}, {self._value(position, names)})"
-
-    def _declare(self, at: int, place: Place, whole_form: str | None) -> str:
-        """Declares room for a value in every step and lane, and returns the current element."""
-        name = self._name(at) + place.tag
-        by_lane = at in place.lanes.varying and not whole_form
-        shape = f"[{place.steps}]" * (place.steps > 1) + f"[{place.lanes.count}]" * by_lane
-        self.out.line(
-            f"{whole_form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};"
-        )
-        return name + place.at_step + "[lane]" * by_lane
 
     def _value(self, at: int, names: dict[int, str], lanes: Lanes | None = None) -> str:
         match value := self.kernel.values[at]:

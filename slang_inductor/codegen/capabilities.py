@@ -10,6 +10,8 @@ class Capabilities:
     """In one group. It is 1 where groups are plain loops, as on the CPU."""
     processors: int
     """How many groups run side by side, counting one for each multiprocessor."""
+    wide_atomics: bool = False
+    """Whether one instruction adds to four neighbouring floats."""
 
     @property
     def serial(self) -> bool:

@@ -4,13 +4,14 @@ from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.schedule import Schedule, can_split
 from slang_inductor.codegen.traffic import Traffic
-from slang_inductor.ir import Facts, Kernel
+from slang_inductor.ir import Facts, Kernel, Load, Scope
 
 _GROUP = 256  # threads
 _MOST_LANES = 8
 _THREADS_TO_FILL = 1024  # for each processor
 _BYTES_IN_FLIGHT = 64  # for each thread
 _ROW_REGISTERS = 32  # for each thread, beside those that the arithmetic needs
+_RESIDENT_THREADS = 512  # for each processor
 _SHORTEST_PEELED_ROW = 64
 _LONGEST_SERIAL_SUM = 2048  # Rounding error grows with it.
 
@@ -23,6 +24,8 @@ def choose(kernel: Kernel, sizes: Facts, device: Capabilities, may_split: bool =
     chooser = (_SerialChooser if device.serial else _GpuChooser)(kernel, sizes, device, may_split)
     if not kernel.reduced:
         return chooser.transpose() or chooser.pointwise()
+    if kernel.column_sums:
+        return chooser.rows_and_columns()
     return chooser.columns() if chooser.fastest in chooser.parallel else chooser.rows()
 
 
@@ -87,7 +90,8 @@ class _GpuChooser(_Chooser):
         contiguous = self.fastest and any(s.strides[self.fastest] == 1 for s in heavy)
         self.lanes = min(WIDEST_ACCESS // narrowest, _MOST_LANES) if contiguous else 1
         if any(getattr(access, "atomic", False) for access in kernel.accesses):
-            self.lanes = 1  # Atomics coalesce only between neighbouring threads.
+            # Single atomics coalesce only between neighbouring threads.
+            self.lanes = min(self.lanes, 4 if device.wide_atomics else 1)
         self.loads = [stream for stream in heavy if not stream.is_store]
         self.group = _clamp(_GROUP, device.subgroup_size, device.max_threads)
         self.threads_to_fill = device.processors * _THREADS_TO_FILL
@@ -173,13 +177,45 @@ class _GpuChooser(_Chooser):
         )
 
     def passes(self) -> int:
+        """How often a row that is not kept in registers is read."""
         kernel = self.kernel
-        along_row = [at for at, axes in enumerate(kernel.dependence) if axes & set(self.reduced)]
-        return 1 + max((kernel.stages[at] for at in along_row), default=0)
+        needs: dict[int, list[int]] = {}
+        for at, state in kernel.reductions.items():
+            needs.setdefault(kernel.stages[at] - 1, []).extend(state.operands)
+        final = [at for e in kernel.effects if e.scope is Scope.ELEMENT for at in e.inputs()]
+        needs.setdefault(max([*needs, *(kernel.stages[at] for at in final)], default=0), []).extend(
+            final
+        )
+        streams = {
+            at
+            for at, axes in enumerate(kernel.dependence)
+            if isinstance(kernel.values[at], Load) and axes & set(self.reduced)
+        }
+        return sum(
+            not streams.isdisjoint(kernel.closure(roots, kernel.reductions))
+            for roots in needs.values()
+        )
+
+    def rows_and_columns(self) -> Schedule:
+        """Few threads stay resident, since each holds sums, a row and the next row."""
+        lanes = _power_dividing(self.traffic.divisor(self.reduced[-1]), self.lanes)
+        chunks = _ceil_div(self.row_size, lanes)
+        most = min(_RESIDENT_THREADS, self.device.max_threads)
+        options = [min(_power_above(_ceil_div(chunks, steps)), most) for steps in (2, 3)]
+        threads = min(options, key=lambda threads: -chunks % threads)
+        x_threads = max(self.group // threads, 1)
+        resident = max(_RESIDENT_THREADS // (threads * x_threads), 1)
+        shape = lanes, _ceil_div(chunks, threads), x_threads, threads
+        return Schedule(
+            self.parallel, self.reduced, "r", *shape, resident=resident, prefetches=True
+        )
 
     def columns(self) -> Schedule:
         assert self.fastest is not None
         lanes = _power_dividing(self.traffic.divisor(self.fastest), self.lanes)
+        # Where there is little to read, more threads matter more than wide loads.
+        total = self.row_count * self.row_size
+        lanes = min(lanes, _power_below(total // (8 * self.threads_to_fill)))
         columns = _ceil_div(self.row_count, lanes)
         steps = min(self.steps(lanes), _power_above(self.row_size))
         wanted = _power_below(_ceil_div(self.threads_to_fill, columns))
@@ -239,6 +275,11 @@ class _SerialChooser(_Chooser):
         serial_limit = _LONGEST_SERIAL_SUM * (2 if self.kernel.scans else lanes)
         part = self.part(self.row_count, serial_limit, lanes)
         return Schedule(self.parallel, self.reduced, "r", lanes, part=part)
+
+    def rows_and_columns(self) -> Schedule:
+        lanes = self.lanes_within(self.reduced, _SUM_LANES)
+        resident = _ceil_div(self.row_count, self.device.processors * _LONGEST_SERIAL_SUM)
+        return Schedule(self.parallel, self.reduced, "r", lanes, resident=resident)
 
     def columns(self) -> Schedule:
         lanes = self.lanes_within(self.parallel, 8 * _SUM_LANES)

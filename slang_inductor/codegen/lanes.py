@@ -96,8 +96,6 @@ class Lanes:
         """Whether one aligned access, or a few of the widest, serve all lanes."""
         if access.buffer in misaligned or access.mask in self.varying:
             return False
-        if isinstance(access, Store) and access.atomic:
-            return False
         return self.is_run(access.index, min(self.count, WIDEST_ACCESS // access.dtype.itemsize))
 
     def _divides(self, divisor: int, index: Index) -> bool:

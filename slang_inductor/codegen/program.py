@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from slang_inductor.codegen import heuristics, rewrites
 from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.columns import split_columns
 from slang_inductor.codegen.flatten import flatten
 from slang_inductor.codegen.printer import print_shader
 from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.codegen.split import Scratch, split, works_on_parts
+from slang_inductor.codegen.split import Scratch, Split, is_merge, split
 from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.ir import Facts, Index, Kernel, range_of
 
@@ -24,6 +25,8 @@ class Dispatch:
     shader: Shader
     kernel: Kernel
     groups: Index
+    batch: int = 0
+    """If set, the arguments are each launch's first group, and then each launch's arguments."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Program:
     dispatches: tuple[Dispatch, ...]
     scratch: tuple[Scratch, ...] = ()
 
+    @property
+    def shaders(self) -> list[Shader]:
+        return [dispatch.shader for dispatch in self.dispatches]
+
 
 def generate(
     kernel: Kernel,
@@ -39,6 +46,7 @@ def generate(
     device: Capabilities,
     misaligned: frozenset[str] = frozenset(),
     schedule: Schedule | None = None,
+    batch: int = 0,
 ) -> Program:
     """The result is right for all sizes that `sizes` allows. Heuristics supply the schedule."""
     schedule = schedule or heuristics.choose(kernel, sizes, device)
@@ -51,18 +59,19 @@ def generate(
         flat = rewrites.softmax_in_one_pass(flat)
     flat = rewrites.relax_before_rounding(flat)
 
-    def dispatch(piece: Kernel) -> Dispatch:
-        tiling = Tiling(piece, schedule, sizes, device, misaligned, spread=not kernel.reduced)
-        return Dispatch(print_shader(tiling), piece, tiling.groups)
+    def tile(piece: Kernel) -> Tiling:
+        return Tiling(piece, schedule, sizes, device, misaligned, not kernel.reduced, batch)
 
-    if schedule.part is None:
-        return Program(schedule, (dispatch(flat),))
-    pieces = split(flat, schedule)
+    if flat.column_sums:
+        pieces = split_columns(flat, tile(flat).x_groups)
+    else:
+        pieces = Split([flat]) if schedule.part is None else split(flat, schedule)
     dispatches: list[Dispatch] = []
     for piece in pieces.kernels:
-        if works_on_parts(piece):
-            dispatches.append(dispatch(piece))
-        else:
+        if is_merge(piece):
             unsplit = heuristics.choose(piece, sizes, device, may_split=False)
             dispatches += generate(piece, sizes, device, misaligned, unsplit).dispatches
+        else:
+            tiling = tile(piece)
+            dispatches.append(Dispatch(print_shader(tiling), piece, tiling.groups, batch))
     return Program(schedule, tuple(dispatches), tuple(pieces.scratch))

@@ -1,9 +1,11 @@
 """Equivalent forms of a kernel that suit a schedule better."""
 
+import collections
 import dataclasses
 
 from slang_inductor.ir import (
     Apply,
+    ColumnSum,
     DType,
     Facts,
     Field,
@@ -87,6 +89,7 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
         if not (isinstance(effect, Store) and effect.dtype.is_half):
             exact.update(effect.inputs())
     values = list(kernel.values)
+    uses = collections.Counter(at for node in (*values, *kernel.effects) for at in node.inputs())
     for at, value in reversed(list(enumerate(values))):
         if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_half:
             continue
@@ -94,9 +97,15 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
             continuous = value.op in _CONTINUOUS and value.dtype is DType.FLOAT32
         else:
             extreme = isinstance(value, Reduce) and value.kind.startswith("arg")
-            continuous = isinstance(value, Field | Reduce) and not extreme
+            continuous = isinstance(value, Field | Reduce | ColumnSum) and not extreme
         if at in exact or not continuous:
             exact.update(value.inputs())
         elif isinstance(value, Apply) and value.op in _HAVE_QUICK_FORMS:
             values[at] = dataclasses.replace(value, op=f"quick_{value.op}")
-    return dataclasses.replace(kernel, values=tuple(values))
+        elif isinstance(value, Apply) and value.op == "add":
+            # A product that has another use must be rounded, or the two uses would disagree.
+            for product, other in (value.operands, value.operands[::-1]):
+                factor = kernel.values[product]
+                if isinstance(factor, Apply) and factor.op == "mul" and uses[product] == 1:
+                    values[at] = Apply(value.dtype, "fma", (*factor.operands, other))
+    return Rewriter(dataclasses.replace(kernel, values=tuple(values))).finish_in_place()

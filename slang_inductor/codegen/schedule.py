@@ -47,6 +47,22 @@ class Schedule:
     """Takes each row's unaligned ends one element at a time, so that the rest is wide."""
     part: int | None = None
     """Cuts r into parts of this length, each for its own group, and merges their results later."""
+    resident: int | None = None
+    """Starts only this many groups for each processor. They take the rows in turns."""
+    prefetches: bool = False
+    """Loads each turn's rows during the turn before."""
+
+    def __str__(self) -> str:
+        words = [
+            f"{self.x_threads}x{self.r_threads} threads",
+            f"{self.lanes} lanes along {self.lanes_along}",
+            f"{self.steps} steps",
+            "peeled" * self.peeled,
+            f"parts of {self.part}" * bool(self.part),
+            f"{self.resident} resident" * bool(self.resident),
+            "prefetched" * self.prefetches,
+        ]
+        return ", ".join(filter(None, words))
 
     def __post_init__(self) -> None:
         self._require(self.lanes > 0 and self.steps > 0, "lanes and steps are positive")
@@ -56,6 +72,9 @@ class Schedule:
         )
         self._require(self.lanes_along == "r" or not self.peeled, "only rows are peeled")
         self._require(self.part is None or self.part > 1, "a part has several elements")
+        if self.resident is not None or self.prefetches:
+            whole_rows = self.lanes_along == "r" and not (self.peeled or self.part)
+            self._require(whole_rows and (self.resident or 0) > 0, "turns are taken at whole rows")
 
     @property
     def threads(self) -> int:
@@ -82,13 +101,15 @@ class Schedule:
         )
         self._require(device.serial or _is_power_of_two(self.lanes), "lanes are a power of two")
         self._require(not (device.serial and self.peeled), "plain loops need no peeling")
+        self._require(bool(reduced) or not self.resident, "only rows are taken in turns")
+        self._require(bool(self.resident) or not kernel.column_sums, "columns are summed in turns")
         if kernel.scans:
             self._require(self.r_axes == reduced and not self.peeled, "a scan goes in order")
             self._require(self.lanes_along == "r" or self.r_threads == 1, "a column has one thread")
 
     def _require(self, condition: bool, rule: str) -> None:
         if not condition:
-            raise IllegalSchedule(f"{self} breaks the rule that {rule}")
+            raise IllegalSchedule(f"{self!r} breaks the rule that {rule}")
 
 
 def can_split(kernel: Kernel) -> bool:

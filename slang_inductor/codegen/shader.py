@@ -10,3 +10,5 @@ class Shader:
     name: str
     source: str
     threads: int
+    resident: int | None = None
+    """How many groups must fit on one processor at once, if that matters."""

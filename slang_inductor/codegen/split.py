@@ -41,8 +41,8 @@ class Split:
     scratch: list[Scratch] = field(default_factory=list)
 
 
-def works_on_parts(kernel: Kernel) -> bool:
-    return kernel.length is not None
+def is_merge(kernel: Kernel) -> bool:
+    return kernel.reduced[0].name == "part"
 
 
 class _Splitter:

@@ -25,6 +25,11 @@ def type_name(at: int, state: Reduce | Scan) -> str:
     return f"{_REDUCTIONS[state.kind][0]}<{', '.join(map(value_type, arguments))}>"
 
 
+def size(state: Reduce) -> int:
+    """In bytes, with padding."""
+    return len(state.dtypes) * max(dtype.itemsize for dtype in state.dtypes)
+
+
 def _held(dtype: DType) -> DType:
     """States are shuffled as 32-bit words, which a bool is not."""
     return DType.INT32 if dtype is DType.BOOL else dtype

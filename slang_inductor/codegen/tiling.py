@@ -6,8 +6,8 @@ from functools import cached_property
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import Lanes
 from slang_inductor.codegen.schedule import Schedule
-from slang_inductor.ir import Facts, Index, Kernel, Load, Range, Store, range_of
-from slang_inductor.ir.index import product
+from slang_inductor.ir import DType, Facts, Index, Kernel, Load, Range, Store, range_of
+from slang_inductor.ir.index import call, product
 from slang_inductor.ir.ranges import peak_magnitude
 
 # Room for the positions of idle threads, which lie up to one trip past the end.
@@ -24,6 +24,8 @@ class Tiling:
     """The buffers whose address is not a multiple of 16."""
     spread: bool
     """Whether each trip has its own group."""
+    batch: int = 0
+    """If the shader serves several launches at once, how many at most."""
 
     @cached_property
     def facts(self) -> dict[str, Range]:
@@ -38,8 +40,15 @@ class Tiling:
         return self.kernel.row_size if self.kernel.length is None else self.kernel.length
 
     @property
-    def x_groups(self) -> Index:
+    def turns(self) -> Index:
         return self.x_size.ceil_div(self.schedule.x_per_group)
+
+    @property
+    def x_groups(self) -> Index:
+        resident = self.schedule.resident
+        return (
+            call("min", self.turns, resident * self.device.processors) if resident else self.turns
+        )
 
     @property
     def trips(self) -> Index:
@@ -97,6 +106,10 @@ class Tiling:
 
     def is_wide(self, access: Load | Store, lanes: Lanes) -> bool:
         usable = not self.device.serial and not self.short_ends
+        if isinstance(access, Store) and access.atomic:
+            usable &= (
+                self.device.wide_atomics and access.dtype is DType.FLOAT32 and lanes.count >= 4
+            )
         return usable and lanes.is_wide(access, self.misaligned)
 
     def is_transposed(self, load: Load) -> bool:

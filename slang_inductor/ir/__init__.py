@@ -7,6 +7,7 @@ from slang_inductor.ir.kernel import Axis, Kernel
 from slang_inductor.ir.ops import (
     Apply,
     Check,
+    ColumnSum,
     Combiner,
     Constant,
     Effect,
@@ -32,6 +33,7 @@ __all__ = [
     "Builder",
     "Call",
     "Check",
+    "ColumnSum",
     "Combiner",
     "Computed",
     "Constant",

@@ -191,8 +191,7 @@ def call(function: Function, left: IndexLike, right: IndexLike) -> Index:
     divisor = right.constant
     if left.constant is not None and divisor is not None:
         return Index.of(_FUNCTIONS[function](left.constant, divisor))
-    if function in ("div", "mod") and divisor:
-        if all(coefficient % divisor == 0 for _, coefficient in left.terms):
-            scaled = Index(tuple((atoms, factor // divisor) for atoms, factor in left.terms))
-            return scaled if function == "div" else Index()
+    if function in ("div", "mod") and divisor and not any(n % divisor for _, n in left.terms):
+        scaled = Index(tuple((atoms, factor // divisor) for atoms, factor in left.terms))
+        return scaled if function == "div" else Index()
     return Index.of(Call(function, left, right))

@@ -8,6 +8,7 @@ from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index, product
 from slang_inductor.ir.ops import (
     Check,
+    ColumnSum,
     Effect,
     Indexed,
     Load,
@@ -102,6 +103,10 @@ class Kernel:
         return {at: value for at, value in enumerate(self.values) if isinstance(value, Reduce)}
 
     @cached_property
+    def column_sums(self) -> dict[int, ColumnSum]:
+        return {at: value for at, value in enumerate(self.values) if isinstance(value, ColumnSum)}
+
+    @cached_property
     def scans(self) -> dict[int, Scan]:
         return {at: value for at, value in enumerate(self.values) if isinstance(value, Scan)}
 
@@ -125,7 +130,7 @@ class Kernel:
             names = names.union(*(found[used] for used in value.inputs()))
             if isinstance(value, Reduce | Scan):
                 names = axes - reduced if isinstance(value, Reduce) else axes
-            found.append(names)
+            found.append(reduced if isinstance(value, ColumnSum) else names)
         return tuple(found)
 
     def indices(self) -> Iterator[Index]:

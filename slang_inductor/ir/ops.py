@@ -22,6 +22,7 @@ class Scope(enum.Enum):
 
     ELEMENT = "at each point of all axes"
     ROW = "once for each point of the parallel axes"
+    COLUMN = "once for each point of the reduced axes"
 
     def __repr__(self) -> str:
         return f"Scope.{self.name}"
@@ -128,6 +129,15 @@ class Reduce(Node):
 
 
 @dataclass(frozen=True)
+class ColumnSum(Node):
+    """Sums over the parallel axes. Only effects whose scope is a column may depend on it."""
+
+    dtype: DType
+    operand: int
+    _references = ("operand",)
+
+
+@dataclass(frozen=True)
 class Combiner:
     """An associative function. Its first values are the earlier state, then the later one."""
 
@@ -178,7 +188,9 @@ class Check(Node):
     _references = ("condition",)
 
 
-Value = Constant | Scalar | IndexValue | IsNegative | Load | Apply | Reduce | Scan | Field
+Value = (
+    Constant | Scalar | IndexValue | IsNegative | Load | Apply | Reduce | ColumnSum | Scan | Field
+)
 Effect = Store | Check
 Indexed = IndexValue | IsNegative | Load | Store
 

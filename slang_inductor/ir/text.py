@@ -4,6 +4,7 @@ from slang_inductor.ir.kernel import Axis, Kernel
 from slang_inductor.ir.ops import (
     Apply,
     Check,
+    ColumnSum,
     Constant,
     Effect,
     Field,
@@ -43,6 +44,8 @@ def _describe(node: Value | Effect) -> str:
             return f"{dtype} {op}({_refer(*operands)})"
         case Reduce(_, kind, operands):
             return f"reduce {kind}({_refer(*operands)})"
+        case ColumnSum(dtype, operand):
+            return f"{dtype} column sum(%{operand})"
         case Scan(_, _, operands):
             return f"scan({_refer(*operands)})"
         case Field(dtype, state, position):

@@ -33,6 +33,12 @@ class Compilation:
     """In a forward, the outputs from here on are for the backward."""
     strided_views: dict[tuple[str | None, str], list[Any]] = field(default_factory=dict)
     """By graph and buffer, the layouts that `as_strided` laid over it."""
+    launches: dict[object, Any] = field(default_factory=dict)
+    """By scheduler node, for those that have been traced."""
+    transposed: set[object] = field(default_factory=set)
+    """The nodes whose loops run across the rows of the kernel that they are fused into."""
+    batches: dict[object, list[Any]] = field(default_factory=dict)
+    """By scheduler node, the independent ones that it stands for."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)
     """By op, for those that we sent to ATen ourselves."""
 

@@ -11,6 +11,7 @@ from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import (
     Builder,
     Check,
+    ColumnSum,
     Computed,
     Constant,
     DType,
@@ -32,6 +33,10 @@ _REDUCTION_SYNONYMS = {"welford_reduce": "welford", "welford_combine": "welford"
 _BOOL_REDUCTIONS = {"any": "max", "sum": "max", "prod": "min"}
 
 
+class NotFusable(Exception):
+    """The nodes that are being traced cannot be one kernel."""
+
+
 class KernelHandler(ElementwiseHandler):
     """Sees the bodies of all nodes of one kernel in turn. Buffers keep Inductor's names."""
 
@@ -40,6 +45,11 @@ class KernelHandler(ElementwiseHandler):
         super().__init__(Builder())
         self.symbols = Symbols(self.new, axes.sizes)
         self.scope = Scope.ELEMENT
+        self.row_scope = Scope.ROW
+        """What the current node's rows are to the kernel."""
+        self.doubted: set[str] = set()
+        """Buffers that Inductor has not checked to be read where they were stored."""
+        self._stored_at: dict[str, Index] = {}
         self._axes = axes
         self._on_cpu = device.type == "cpu"
         self._internal = internal
@@ -61,6 +71,8 @@ class KernelHandler(ElementwiseHandler):
         return from_torch(V.graph.get_dtype(name)), real_name, index, mask
 
     def load(self, name: str, index: sympy.Expr) -> Ref:
+        if name in self.doubted and self._stored_at.get(name) != self.symbols.index(index):
+            raise NotFusable
         if name in self._stored:
             return Ref(self._stored[name])
         if not self._on_cpu and V.graph.is_unspec_arg(name):
@@ -75,6 +87,7 @@ class KernelHandler(ElementwiseHandler):
             raise UnsupportedError(f"There is no Slang for a store with the mode {mode}.")
         dtype, buffer, position, mask = self._address(name, index)
         exact = self.typed(value, dtype.computed)
+        self._stored_at[name] = position
         if name in self._internal:
             self._stored[name] = exact
             return
@@ -87,7 +100,7 @@ class KernelHandler(ElementwiseHandler):
 
     def store_reduction(self, name: str, index: sympy.Expr, value: Operand) -> None:
         # Checks on the row's elements do not mask its result.
-        self.run(lambda: self.store(name, index, value), Scope.ROW)
+        self.run(lambda: self.store(name, index, value), self.row_scope)
 
     def index_expr(self, expression: sympy.Basic, dtype: torch.dtype) -> Ref:
         return Ref(self.symbols.value(expression, from_torch(dtype)))
@@ -164,6 +177,10 @@ class KernelHandler(ElementwiseHandler):
             source, held, kind = DType.BOOL, DType.INT32, _BOOL_REDUCTIONS.get(kind, kind)
         inputs = value if isinstance(value, tuple) else (value,)
         operands = tuple(self.typed(Ref(self.typed(each, source)), held) for each in inputs)
+        if self.row_scope is Scope.COLUMN:
+            if kind != "sum" or not held.is_float:
+                raise NotFusable
+            return Ref(self.new.add(ColumnSum(held, *operands)))
         if kind == "welford":
             return tuple(map(Ref, self.new.fields(Reduce((held,) * 3, kind, operands))))
         if kind in ("argmax", "argmin"):

@@ -14,7 +14,7 @@ from torch._inductor.codegen import common
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
 
-from slang_inductor.lowering import compat, context, overrides, regions
+from slang_inductor.lowering import batching, compat, context, late_fusion, overrides, regions
 from slang_inductor.lowering.scheduling import SlangScheduling
 
 
@@ -32,6 +32,15 @@ def install() -> None:
 
     has_triton = scheduler.has_triton
     scheduler.has_triton = lambda *args, **kwargs: context.active() or has_triton(*args, **kwargs)
+
+    fuse_nodes = scheduler.Scheduler.fuse_nodes
+
+    @functools.wraps(fuse_nodes)
+    def fuse_further(self: scheduler.Scheduler, nodes: list[Any]) -> list[Any]:
+        nodes = fuse_nodes(self, nodes)
+        return batching.gather(self, late_fusion.fuse(self, nodes)) if context.active() else nodes
+
+    scheduler.Scheduler.fuse_nodes = fuse_further
 
     original = GraphLowering.call_function
 

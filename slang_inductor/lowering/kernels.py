@@ -3,17 +3,19 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import sympy
 from torch._inductor.scheduler import BaseSchedulerNode, SchedulerNode
+from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
 from slang_inductor.ir import Axis, Kernel, Load, Scope, Store
+from slang_inductor.lowering import context
 from slang_inductor.lowering.axes import CommonAxes
-from slang_inductor.lowering.handler import KernelHandler
+from slang_inductor.lowering.handler import KernelHandler, NotFusable
 from slang_inductor.runtime.graph import Origin
 
 _LONGEST_NAME = 80
@@ -45,39 +47,76 @@ def origin_of(nodes: Iterable[BaseSchedulerNode]) -> Origin:
     return Origin(tuple(dict.fromkeys(ops)), tuple(dict.fromkeys(shown)))
 
 
-def _loops(node: SchedulerNode, row_size: sympy.Expr, scope: Scope) -> list[sympy.Expr]:
-    parallel, reduced = node.get_ranges()
-    return [*parallel, *reduced, *([row_size] if scope is Scope.ROW else [])]
+class _Member:
+    """One of a kernel's nodes. A transposed one runs along the kernel's rows in its outer loops."""
+
+    def __init__(
+        self, node: SchedulerNode, rows: sympy.Expr, row_size: sympy.Expr, transposed: bool
+    ) -> None:
+        self.node, self.transposed = node, transposed
+        own_rows, own_size = (row_size, rows) if transposed else (rows, row_size)
+        by_row = own_size != 1 and node.group[1] == (own_rows, 1)
+        self.row_scope = Scope.COLUMN if transposed else Scope.ROW
+        self.scope = self.row_scope if by_row else Scope.ELEMENT
+        parallel, reduced = node.get_ranges()
+        self.loops = [*parallel, *reduced, *[own_size] * by_row]
+        if transposed:
+            self._outer, self._inner = _cut(self.loops, own_rows)
+            self.loops = [*self._inner, *self._outer]
+
+    def run(self, handler: KernelHandler, axes: CommonAxes) -> None:
+        variables = axes.loop_variables(self.loops)
+        if self.transposed:
+            count = len(self._inner)
+            (first, *inner), (*outer, last) = variables[:count], variables[count:]
+            variables = [*outer, last * self._inner[0] + first, *inner]
+        parallel, reduced = map(len, self.node.get_ranges())
+        arguments = variables[:parallel], variables[parallel : parallel + reduced]
+        handler.row_scope = self.row_scope
+        handler.run(functools.partial(self.node._body, *arguments), self.scope)
 
 
-def _run_body(node: SchedulerNode, variables: Sequence[sympy.Expr]) -> None:
-    parallel, reduced = map(len, node.get_ranges())
-    node._body(variables[:parallel], variables[parallel : parallel + reduced])
+def _cut(loops: list[sympy.Expr], points: sympy.Expr) -> tuple[list[sympy.Expr], list[sympy.Expr]]:
+    """Cuts one loop in two, so that the outer loops have this many points."""
+    for at, size in enumerate(loops):
+        share = points / sympy_product(loops[:at])
+        if share.is_integer and (size / share).is_integer:
+            return [*loops[:at], share], [size / share, *loops[at + 1 :]]
+    raise NotFusable
 
 
 def lower(fused: BaseSchedulerNode) -> Launch | None:
     """Returns None if the node has no elements, or nothing to do."""
-    scheduler = V.graph.scheduler
-    nodes = fused.get_nodes()
-    device, (rows, row_size) = max(nodes, key=lambda node: node.is_reduction()).group
+    compilation = context.current()
+    if fused not in compilation.launches:
+        compilation.launches[fused] = trace(fused.get_nodes(), compilation.transposed)
+    return compilation.launches[fused]
+
+
+def trace(
+    nodes: Sequence[SchedulerNode],
+    transposed: Container[SchedulerNode],
+    apart: Container[SchedulerNode] = (),
+) -> Launch | None:
+    """Raises NotFusable unless what passes between the nodes in `apart` and the others stays in its place."""
+    upright = (node for node in nodes if node not in transposed)
+    device, (rows, row_size) = max(upright, key=lambda node: node.is_reduction()).group
     if rows * row_size == 0:
         return None
-    scopes = {
-        node: Scope.ROW if row_size != 1 and node.group[1] == (rows, 1) else Scope.ELEMENT
-        for node in nodes
-    }
-    loops = {node: _loops(node, row_size, scopes[node]) for node in nodes}
-    axes = CommonAxes(rows, row_size, loops.values())
-    members = fused.get_operation_names()
+    members = [_Member(node, rows, row_size, node in transposed) for node in nodes]
+    axes = CommonAxes(rows, row_size, (member.loops for member in members))
+    operations = {node.get_name() for node in nodes}
     internal = {
         name
-        for name in fused.get_buffer_names()
-        if scheduler.can_buffer_be_removed_through_fusion(name, members)
+        for node in nodes
+        for name in node.get_buffer_names()
+        if V.graph.scheduler.can_buffer_be_removed_through_fusion(name, operations)
     }
     handler = KernelHandler(axes, device, internal)
-    for node in nodes:
-        variables = axes.loop_variables(loops[node])
-        handler.run(functools.partial(_run_body, node, variables), scopes[node])
+    for member in members:
+        others = (node for node in nodes if (node in apart) != (member.node in apart))
+        handler.doubted = {name for node in others for name in node.get_buffer_names()}
+        member.run(handler, axes)
 
     def declare(symbols: Iterable[sympy.Symbol]) -> list[Axis]:
         return [Axis(symbol.name, handler.symbols.index(axes.sizes[symbol])) for symbol in symbols]
@@ -97,13 +136,26 @@ def lower(fused: BaseSchedulerNode) -> Launch | None:
     )
 
 
+def with_one_buffer(launch: Launch, kept: str, dropped: str) -> Launch:
+    """The launch for when two of its buffers are the same memory."""
+    own = dict(zip(launch.buffers, launch.kernel.buffers, strict=True))
+    kernel = _renamed(
+        launch.kernel, {name: kept if real == dropped else real for real, name in own.items()}
+    )
+    return dataclasses.replace(
+        launch, kernel=_with_generic_names(kernel), buffers=tuple(kernel.buffers)
+    )
+
+
 def _with_generic_names(kernel: Kernel) -> Kernel:
     """Renames the buffers, so that like layers share one kernel."""
     inputs = [name for name in kernel.buffers if name not in kernel.writes]
     outputs = [name for name in kernel.buffers if name in kernel.writes]
     names = {name: f"in{n}" for n, name in enumerate(inputs)}
-    names |= {name: f"out{n}" for n, name in enumerate(outputs)}
+    return _renamed(kernel, names | {name: f"out{n}" for n, name in enumerate(outputs)})
 
+
+def _renamed(kernel: Kernel, names: dict[str, str]) -> Kernel:
     def rename(nodes: tuple) -> tuple:
         return tuple(
             dataclasses.replace(n, buffer=names[n.buffer]) if isinstance(n, Load | Store) else n

@@ -68,7 +68,7 @@ class RegionWriter:
         return tuple(map(self._symbols.index, expressions))
 
     def _step(self, launch: Launch) -> str:
-        kernel = Module.current().kernel(launch, context.current().vulkan_for)
+        kernel = Module.current().kernel([launch], context.current().vulkan_for)
         places = map(storage.locate, launch.buffers)
         buffers = tuple((root, self._symbols.index(offset)) for root, offset in places)
         return f"Step({kernel}, {buffers!a}, {self._indices(launch.sizes)!a})"

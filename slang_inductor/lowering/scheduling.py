@@ -11,7 +11,7 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.lowering import context, fusion, kernels, regions
+from slang_inductor.lowering import batching, context, fusion, kernels, regions, reuse
 from slang_inductor.lowering.wrapper import Module
 
 _FEATURES = (
@@ -40,12 +40,17 @@ class SlangScheduling(BaseScheduling):
         if node.get_device() == context.current().vulkan_for:
             regions.write_node(self.scheduler, node)
             return
-        launch = kernels.lower(node)
-        V.graph.removed_buffers |= launch.internal if launch else set()
+        batch = context.current().batches.get(node)
+        launches = [*filter(None, map(kernels.lower, batch or [node]))]
+        V.graph.removed_buffers.update(name for launch in launches for name in launch.internal)
+        if batch:
+            launches = [*map(batching.generalised, launches)]
+        else:
+            launches = [reuse.in_place(node, launch) for launch in launches]
         for member in node.get_nodes():
             member.mark_run()
-        if launch:
-            Module.current().call(launch, node.get_device())
+        if launches:
+            Module.current().call(launches, node.get_device())
         self.free_buffers_in_scheduler()
 
     def codegen_template(self, template_node: BaseSchedulerNode, *_: object) -> None:

@@ -12,7 +12,8 @@ from torch._inductor.scheduler import BaseSchedulerNode, NopKernelSchedulerNode,
 from torch._inductor.virtualized import V
 
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
-from slang_inductor.lowering import context, kernels, storage
+from slang_inductor.errors import UnsupportedError
+from slang_inductor.lowering import context, kernels, order, storage
 from slang_inductor.lowering.kernels import Launch
 from slang_inductor.planning.copies import Op, Plan, plan_copies
 from slang_inductor.planning.order import group_by_side
@@ -45,6 +46,10 @@ class GraphPlan:
             if node.get_device() == compilation.vulkan_for
             and not (node.is_extern() or isinstance(node, NopKernelSchedulerNode))
         }
+        if any(map(order.stream_of, scheduler.nodes)):
+            raise UnsupportedError(
+                "On the vulkan target a graph cannot switch CUDA streams. Switch outside it."
+            )
         scheduler.nodes = self._ordered(scheduler.nodes)
         scheduler.compute_last_usage()
         self.segments = self._cut(scheduler.nodes)
@@ -72,10 +77,10 @@ class GraphPlan:
         return None if isinstance(node, NopKernelSchedulerNode) else False
 
     def _ordered(self, nodes: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
-        makers = {name: at for at, node in enumerate(nodes) for name in node.get_buffer_names()}
+        position = {node: at for at, node in enumerate(nodes)}
         needs, last_effect = [], list[int]()
         for at, node in enumerate(nodes):
-            used = {makers.get(dep.name, at) for dep in node.read_writes.reads} - {at}
+            used = {position[each] for each in order.needs(node)}
             if node.is_extern() and _has_hidden_state(node):
                 used, last_effect = used.union(last_effect), [at]
             needs.append(used)

@@ -3,9 +3,10 @@
 A hit in Inductor's cache runs only that module, so it holds the whole program as data.
 """
 
+import dataclasses
 import re
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import sympy
 import torch
@@ -16,6 +17,7 @@ from torch._inductor.virtualized import V
 from slang_inductor import ir
 from slang_inductor.lowering import compat, context
 from slang_inductor.lowering.kernels import Launch, origin_of
+from slang_inductor.runtime.variants import Policy
 
 _USUAL_REASONS = {
     r"inductor_seeds|^aten\.randint\.low_out": "torch's generator draws the seeds",
@@ -43,18 +45,21 @@ def python(source: sympy.Basic | str) -> str:
     return str(V.graph.wrapper_code.codegen_python_sizevar(source, simplify=False))
 
 
+_modules: weakref.WeakKeyDictionary[PythonWrapperCodegen, "Module"] = weakref.WeakKeyDictionary()
+
+
 class Module:
     """The definitions at the top of one wrapper module, which its subgraphs share."""
-
-    _by_root: weakref.WeakKeyDictionary[PythonWrapperCodegen, "Module"] = (
-        weakref.WeakKeyDictionary()
-    )
 
     def __init__(self, root: PythonWrapperCodegen) -> None:
         self._header = root.header
         self._header.splice(_PREAMBLE)
-        self._header.writeline(f"slang_graph = slang.Graph({context.current().kind!r})")
+        compilation = context.current()
+        tunes = compilation.options.mode.startswith("max-autotune")
+        policy = Policy(tunes, deterministic=torch.are_deterministic_algorithms_enabled())
+        self._header.writeline(f"slang_graph = slang.Graph({compilation.kind!r}, slang.{policy!r})")
         self._names: dict[str, str] = {}
+        self._kernels: dict[ir.Kernel, ir.Kernel] = {}
         self._entered: weakref.WeakSet[PythonWrapperCodegen] = weakref.WeakSet()
 
     @classmethod
@@ -62,9 +67,9 @@ class Module:
         root = wrapper = V.graph.wrapper_code
         while getattr(root, "parent_wrapper", None) is not None:
             root = root.parent_wrapper
-        if root not in cls._by_root:
-            cls._by_root[root] = cls(root)
-        module = cls._by_root[root]
+        if root not in _modules:
+            _modules[root] = cls(root)
+        module = _modules[root]
         if wrapper not in module._entered:
             module._entered.add(wrapper)
             wrapper.writeline("slang_graph.enter()")
@@ -86,17 +91,26 @@ class Module:
             "slang_device", f"slang.open_device({target!r}, {device.index!r}, {choice!a})"
         )
 
-    def kernel(self, launch: Launch, device: torch.device) -> str:
-        """Returns the variable that holds the kernel, and records one more use of it."""
-        hints = tuple(map(compat.size_hint, launch.sizes))
-        definition = f"slang_graph.kernel({self.device(device)}, {hints}, {launch.kernel!a})"
-        name = self.define(launch.kernel.name, definition, ir.describe(launch.kernel))
-        self._header.writeline(f"slang_graph.uses({name}, slang.{launch.origin!a})")
+    def kernel(self, launches: Sequence[Launch], device: torch.device) -> str:
+        """Returns the variable that holds their one kernel, and records these uses of it."""
+        # Kernels that differ only in the names of the ops that they came from are compiled once.
+        kernel = launches[0].kernel
+        kernel = self._kernels.setdefault(dataclasses.replace(kernel, name=""), kernel)
+        hints = tuple(compat.size_hint(size) for launch in launches for size in launch.sizes)
+        kind = "batch" if len(launches) > 1 else "kernel"
+        definition = f"slang_graph.{kind}({self.device(device)}, {hints}, {kernel!a})"
+        name = self.define(kernel.name, definition, ir.describe(kernel))
+        for origin in dict.fromkeys(launch.origin for launch in launches):
+            self._header.writeline(f"slang_graph.uses({name}, slang.{origin!a})")
         return name
 
-    def call(self, launch: Launch, device: torch.device) -> None:
-        arguments = (launch.buffers, map(python, launch.sizes), map(python, launch.scalars))
-        call = f"{self.kernel(launch, device)}({', '.join(map(as_tuple, arguments))})"
+    def call(self, launches: Sequence[Launch], device: torch.device) -> None:
+        arguments = (
+            (name for launch in launches for name in launch.buffers),
+            (python(size) for launch in launches for size in launch.sizes),
+            (python(scalar) for launch in launches for scalar in launch.scalars),
+        )
+        call = f"{self.kernel(launches, device)}.launch({', '.join(map(as_tuple, arguments))})"
         V.graph.wrapper_code.writeline(call)
 
     def fallback(self, node: BaseSchedulerNode) -> None:

@@ -29,3 +29,13 @@ class Intervals:
             high = bisect.bisect_right(self._ends, part.stop)
             ends = ((part.start, low), (part.stop, high))
             self._ends[low:high] = [end for end, before in ends if before % 2 != inside]
+
+
+def hull(first: range, second: range) -> range:
+    if not first or not second:
+        return first or second
+    return range(min(first.start, second.start), max(first.stop, second.stop))
+
+
+def within(part: range, bounds: range) -> range:
+    return range(max(part.start, bounds.start), min(part.stop, bounds.stop))

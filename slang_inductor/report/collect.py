@@ -1,6 +1,6 @@
 """Builds a report by watching one call."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from slang_inductor import calling
@@ -24,7 +24,7 @@ class Collector(Observer):
     def __init__(self) -> None:
         self.report = Report()
         self._graphs: dict[Graph, GraphReport] = {}
-        self._kernels: dict[tuple[Variants, int], KernelReport] = {}
+        self._kernels: dict[tuple[Variants, object], KernelReport] = {}
         self._current = GraphReport("")
 
     def graph(self, graph: Graph) -> None:
@@ -33,16 +33,16 @@ class Collector(Observer):
             self._graphs[graph] = GraphReport(graph.kind, fallbacks=fallbacks)
             self.report.graphs.append(self._graphs[graph])
 
-    def graph_break(self, reason: str) -> None:
-        self.report.graph_breaks.append(reason)
+    def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
+        self.report.graph_breaks += [graph_break] if graph_break else []
 
-    def launch(self, kernel: Variants, program: Program, sizes: tuple[int, ...]) -> None:
+    def launch(self, kernel: Variants, program: Program) -> None:
         graph = next((each for each in self._graphs if kernel in each.kernels), None)
         if graph is None:  # Another thread's call began before ours.
             return
         self._current = self._graphs[graph]
         self.report.devices[kernel.device.name] = kernel.device.workarounds
-        if (key := (kernel, id(program))) not in self._kernels:
+        if (key := (kernel, program.schedule)) not in self._kernels:
             origins = graph.kernels[kernel]
             self._kernels[key] = KernelReport(
                 kernel.kernel.name,

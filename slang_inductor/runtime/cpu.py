@@ -3,7 +3,8 @@
 import ctypes
 import platform
 import tempfile
-from collections.abc import Sequence
+import timeit
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _ELEMENTS_FOR_A_THREAD = 16384
 
 class CpuDevice(DirectDevice):
     target = "cpu"
+    model = "cpu"
     capabilities = SERIAL
     torch_device = torch.device("cpu")
 
@@ -40,9 +42,14 @@ class CpuDevice(DirectDevice):
             Path(file.name).write_bytes(binary)
             return ctypes.cast(ctypes.CDLL(file.name)[ENTRY_POINT], ctypes.c_void_p).value
 
+    def seconds(
+        self, run: Callable[[], None], prepare: Callable[[], None], repeats: int
+    ) -> list[float]:
+        return timeit.repeat(run, prepare, repeat=repeats, number=1)
+
     def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
         kernel, parallel_for = dispatch.kernel, self._parallel_for
-        pack = argument_layout(kernel).pack
+        pack = argument_layout(dispatch).pack
         grain = max(_ELEMENTS_FOR_A_THREAD * groups // max(elements, 1), 1)
 
         def run(addresses: Sequence[int], values: Sequence[Any]) -> None:

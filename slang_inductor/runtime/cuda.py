@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from slang_inductor.toolchain.cuda import CudaToolchain
 
 _MOST_ARGUMENT_BYTES = 32768
 _MOST_THREADS = 1024
+_HEAD_START_CYCLES = 300_000
 
 
 def checked(result: Sequence[Any]) -> Any:
@@ -71,10 +72,13 @@ class CudaDevice(DirectDevice):
         super().__init__()
         properties = torch.cuda.get_device_properties(index)
         self.torch_device = torch.device("cuda", index)
-        self.name = properties.name
+        self.name, self.model = properties.name, f"cuda: {properties.name}"
         self.toolchain = CudaToolchain((properties.major, properties.minor), properties.warp_size)
         self.capabilities = Capabilities(
-            properties.warp_size, _MOST_THREADS, properties.multi_processor_count
+            properties.warp_size,
+            _MOST_THREADS,
+            properties.multi_processor_count,
+            wide_atomics=properties.major >= 9,
         )
         self._context = Context(index)
         self._thread = _ThreadState(self._context)
@@ -84,8 +88,26 @@ class CudaDevice(DirectDevice):
             module = checked(driver.cuModuleLoadData(binary))
             return checked(driver.cuModuleGetFunction(module, shader.name.encode()))
 
+    @property
+    def can_wait(self) -> bool:
+        return not torch.cuda.is_current_stream_capturing()
+
+    def seconds(
+        self, run: Callable[[], None], prepare: Callable[[], None], repeats: int
+    ) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+        # The host gets ahead meanwhile, so that the GPU never waits for it between two events.
+        torch.cuda._sleep(_HEAD_START_CYCLES * repeats)
+        for start, stop in events:
+            prepare()
+            start.record()
+            run()
+            stop.record()
+        events[-1][1].synchronize()
+        return [start.elapsed_time(stop) * 1e-3 for start, stop in events]
+
     def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
-        pack_into = argument_layout(dispatch.kernel).pack_into
+        pack_into = argument_layout(dispatch).pack_into
         unused_status = (0,) if dispatch.kernel.checks else ()
         thread, threads, index = self._thread, dispatch.shader.threads, self.torch_device.index
         launch, current_stream = driver.cuLaunchKernel, torch._C._cuda_getCurrentRawStream

@@ -1,6 +1,7 @@
 """Launches kernels straight on torch's memory, as the cuda and cpu targets do."""
 
 import abc
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,55 +9,77 @@ from typing import Any
 import torch
 
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
-from slang_inductor.codegen.program import Dispatch, Program
-from slang_inductor.ir import Kernel
+from slang_inductor.codegen.program import Dispatch, Program, generate
+from slang_inductor.ir import Kernel, Range
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.observer import observers
-from slang_inductor.runtime.variants import Variants
+from slang_inductor.runtime.observer import announce, inspecting, observers
+from slang_inductor.runtime.variants import ALIGNED, Policy, Variants, size_class
+from slang_inductor.tuning.site import Site
 
-Run = Callable[[Sequence[int], Sequence[Any]], None]
+Run = Callable[[Sequence[int], tuple[Any, ...]], None]
 """Takes the addresses of the buffers, then the sizes and scalars."""
 
 _REMEMBERED_SIZES = 1024
 _SCRATCH_ALIGNMENT = 256
+# CUDA passes at most 4 KiB of arguments.
+_WORDS_IN_A_BATCH = 512
+_NO_GROUP = 2**32 - 1
 
-_NONE: frozenset[str] = frozenset()
-_address_of = torch.Tensor.data_ptr
+_address_of, _gcd = torch.Tensor.data_ptr, math.gcd
 
 
 class DirectDevice(Device):
-    torch_device: torch.device
-
     @abc.abstractmethod
     def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
         """Does all of a launch's work that does not depend on its arguments."""
+
+    @abc.abstractmethod
+    def seconds(
+        self, run: Callable[[], None], prepare: Callable[[], None], repeats: int
+    ) -> list[float]: ...
+
+    @property
+    def can_wait(self) -> bool:
+        return True
 
 
 class Launcher(Variants):
     device: DirectDevice
 
-    def __init__(self, device: DirectDevice, hints: tuple[int, ...], kernel: Kernel) -> None:
-        super().__init__(device, hints, kernel)
+    def __init__(
+        self, device: DirectDevice, hints: tuple[int, ...], kernel: Kernel, policy: Policy
+    ) -> None:
+        super().__init__(device, hints, kernel, policy)
         self._runs: dict[tuple, Run] = {}
-        self._needs_alignment = not device.capabilities.serial
 
-    def __call__(
+    def launch(
         self, tensors: tuple[torch.Tensor, ...], sizes: tuple[int, ...], scalars: tuple[Any, ...]
     ) -> None:
         addresses = [*map(_address_of, tensors)]
-        key: tuple = sizes
-        misaligned: frozenset[str] = _NONE
-        if self._needs_alignment and math.gcd(WIDEST_ACCESS, *addresses) != WIDEST_ACCESS:
-            pairs = zip(self.kernel.buffers, addresses, strict=True)
-            misaligned = frozenset(name for name, address in pairs if address % WIDEST_ACCESS)
-            key = (sizes, misaligned)
-        if (run := self._runs.get(key)) is None:
-            if len(self._runs) == _REMEMBERED_SIZES:
+        aligned = _gcd(WIDEST_ACCESS, *addresses) == WIDEST_ACCESS
+        run = self._runs.get(sizes if aligned else (sizes, self._misaligned(addresses)))
+        if run is None or observers:
+            self._launch_slowly(_DirectSite(self, tensors, sizes, scalars))
+        else:
+            run(addresses, sizes + scalars)
+
+    def _misaligned(self, addresses: Sequence[int]) -> frozenset[str]:
+        pairs = zip(itertools.cycle(self.kernel.buffers), addresses)
+        misaligned = frozenset(name for name, address in pairs if address % WIDEST_ACCESS)
+        return ALIGNED if self.device.capabilities.serial else misaligned
+
+    def _launch_slowly(self, site: "_DirectSite") -> None:
+        sizes, misaligned = site.sizes, self._misaligned(site.addresses)
+        variant = self.variant(sizes, misaligned)
+        before = variant.program
+        with announce(self, variant, site if self.device.can_wait else None):
+            if len(self._runs) == _REMEMBERED_SIZES or variant.program is not before:
                 self._runs.clear()
-            run = self._runs[key] = self.bind(self.program(sizes, misaligned), sizes)
-        run(addresses, sizes + scalars)
-        for observer in observers:
-            observer.launch(self, self.program(sizes, misaligned), sizes)
+            run = self.bind(variant.program, sizes)
+            if self.device.can_wait or not (self.policy.tunes and variant.untuned):
+                aligned = _gcd(WIDEST_ACCESS, *site.addresses) == WIDEST_ACCESS
+                self._runs[sizes if aligned else (sizes, misaligned)] = run
+            run(site.addresses, site.values)
 
     def bind(self, program: Program, sizes: Sequence[int]) -> Run:
         kernel, device = self.kernel, self.device
@@ -69,27 +92,143 @@ class Launcher(Variants):
 
         buffers = [*kernel.buffers, *(scratch.name for scratch in program.scratch)]
         numbers = [*kernel.sizes, *(scalar.name for scalar in kernel.scalars)]
-        functions = device.load([dispatch.shader for dispatch in program.dispatches])
         steps = []
-        for function, dispatch in zip(functions, program.dispatches, strict=True):
+        for function, dispatch in zip(
+            device.load(program.shaders), program.dispatches, strict=True
+        ):
             piece = dispatch.kernel
             if groups := dispatch.groups.evaluate(known):
                 elements = (piece.rows * piece.row_size).evaluate(known)
                 own_numbers = [*piece.sizes, *(scalar.name for scalar in piece.scalars)]
-                steps.append((
-                    device.bind(function, dispatch, groups, elements),
-                    [*map(buffers.index, piece.buffers)],
-                    [*map(numbers.index, own_numbers)],
-                ))  # fmt: skip
+                run = device.bind(function, dispatch, groups, elements)
+                steps.append(
+                    (run, [*map(buffers.index, piece.buffers)], [*map(numbers.index, own_numbers)])
+                )
         if len(steps) == 1 and steps[0][1:] == ([*range(len(buffers))], [*range(len(numbers))]):
             return steps[0][0]
 
-        def run_all(addresses: Sequence[int], values: Sequence[Any]) -> None:
+        def run_all(addresses: Sequence[int], values: tuple[Any, ...]) -> None:
             if offsets:
                 memory = torch.empty(scratch_bytes, dtype=torch.uint8, device=device.torch_device)
                 start = memory.data_ptr()
                 addresses = [*addresses, *(start + offset for offset in offsets)]
             for run, own_buffers, own_values in steps:
-                run([addresses[at] for at in own_buffers], [values[at] for at in own_values])
+                run([addresses[at] for at in own_buffers], tuple(values[at] for at in own_values))
 
         return run_all
+
+
+class BatchLauncher(Launcher):
+    """Runs one kernel on many sets of tensors. `hints` has each set's size, if the kernel has one."""
+
+    def __init__(
+        self, device: DirectDevice, hints: tuple[int, ...], kernel: Kernel, policy: Policy
+    ) -> None:
+        super().__init__(device, hints, kernel, policy)
+        self._words = len(kernel.buffers) + len(kernel.sizes) + len(kernel.scalars)
+        self._capacity = 1 << max(_WORDS_IN_A_BATCH // (self._words + 1), 1).bit_length() - 1
+        self._batches: dict[frozenset[str], list[tuple[Run, list[int], range]]] = {}
+
+    def expected_programs(self, with_candidates: bool) -> list[Program]:
+        return [self._program(ALIGNED)]
+
+    def _program(self, misaligned: frozenset[str]) -> Program:
+        classes = [*map(size_class, self.hints)]
+        sizes = {
+            name: Range(
+                0, max(each.high for each in classes), min(each.divisor for each in classes)
+            )
+            for name in self.kernel.sizes
+        }
+        return generate(
+            self.kernel, sizes, self.device.capabilities, misaligned, batch=self._capacity
+        )
+
+    def launch(
+        self, tensors: tuple[torch.Tensor, ...], sizes: tuple[int, ...], scalars: tuple[Any, ...]
+    ) -> None:
+        """Each argument lists one set after another."""
+        kernel, addresses = self.kernel, [*map(_address_of, tensors)]
+        widths = len(kernel.buffers), len(kernel.sizes), len(kernel.scalars)
+        count = len(tensors) // widths[0]
+        if observers and inspecting():
+            for at in range(count):
+                parts = zip((tensors, sizes, scalars), widths, strict=True)
+                super().launch(*(each[at * width : (at + 1) * width] for each, width in parts))
+            return
+        aligned = _gcd(WIDEST_ACCESS, *addresses) == WIDEST_ACCESS
+        misaligned = ALIGNED if aligned else self._misaligned(addresses)
+        if misaligned not in self._batches:
+            self._batches[misaligned] = self._bind_batches(self._program(misaligned), count)
+        words: list[Any] = [0] * (self._words * (count + self._capacity))
+        columns = (
+            each[n::width]
+            for each, width in zip((addresses, sizes, scalars), widths, strict=True)
+            for n in range(width)
+        )
+        for position, column in enumerate(columns):
+            words[position : count * self._words : self._words] = column
+        for run, starts, part in self._batches[misaligned]:
+            run(starts, tuple(words[part.start : part.stop]))
+            for observer in observers:
+                observer.launch(self, self._program(misaligned))
+
+    def _bind_batches(self, program: Program, count: int) -> list[tuple[Run, list[int], range]]:
+        [dispatch], [function] = program.dispatches, self.device.load(program.shaders)
+        batches = []
+        for first in range(0, count, self._capacity):
+            sizes = (self.hints or (1,) * count)[first : first + self._capacity]
+            groups = (
+                dispatch.groups.evaluate(dict.fromkeys(self.kernel.sizes, size)) for size in sizes
+            )
+            *starts, total = itertools.accumulate(groups, initial=0)
+            starts += [_NO_GROUP] * (self._capacity - len(starts))
+            part = range(first * self._words, (first + self._capacity) * self._words)
+            batches.append((self.device.bind(function, dispatch, total, sum(sizes)), starts, part))
+        return batches
+
+
+class _DirectSite(Site):
+    def __init__(
+        self,
+        launcher: Launcher,
+        tensors: tuple[torch.Tensor, ...],
+        sizes: tuple[int, ...],
+        scalars: tuple[Any, ...],
+    ) -> None:
+        self.kernel, self._launcher = launcher.kernel, launcher
+        self._tensors = dict(zip(self.kernel.buffers, tensors, strict=True))
+        self.addresses = [*map(_address_of, tensors)]
+        self.sizes, self.values = sizes, sizes + scalars
+
+    def _elements(self, buffer: str) -> torch.Tensor:
+        tensor = self._tensors[buffer]
+        storage, itemsize = tensor.untyped_storage(), self.kernel.buffers[buffer].itemsize
+        origin = tensor.storage_offset() * tensor.element_size()
+        part = self._launcher.reach(buffer, self.sizes, range(-origin, storage.nbytes() - origin))
+        # A tensor of its own, so that writing to it leaves the version of the user's as it was.
+        alias = torch.empty(0, dtype=self.dtype(buffer), device=tensor.device)
+        return alias.set_(
+            storage, (origin + part.start) // itemsize if part else 0, [len(part) // itemsize]
+        )
+
+    def run(self, program: Program) -> None:
+        self._launcher.bind(program, self.sizes)(self.addresses, self.values)
+
+    def seconds(self, program: Program, prepare: Callable[[], None], repeats: int) -> list[float]:
+        run = self._launcher.bind(program, self.sizes)
+        return self._launcher.device.seconds(
+            lambda: run(self.addresses, self.values), prepare, repeats
+        )
+
+    def size(self, buffer: str) -> int:
+        return len(self._elements(buffer))
+
+    def read(self, buffer: str, elements: range) -> torch.Tensor:
+        return self._elements(buffer)[elements.start : elements.stop]
+
+    def write(self, buffer: str, content: torch.Tensor) -> None:
+        self._elements(buffer).copy_(content)
+
+    def copy_of(self, buffer: str) -> torch.Tensor:
+        return self._elements(buffer).clone()

@@ -10,9 +10,9 @@ import torch
 
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.direct import DirectDevice, Launcher
+from slang_inductor.runtime.direct import BatchLauncher, DirectDevice, Launcher
 from slang_inductor.runtime.observer import observers
-from slang_inductor.runtime.variants import Variants
+from slang_inductor.runtime.variants import Policy, Variants
 from slang_inductor.runtime.vulkan.segment import Segment
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def fetch(tensors: Iterable[torch.Tensor]) -> None:
 class Graph:
     """One wrapper module."""
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, kind: str, policy: Policy) -> None:
+        self.kind, self._policy = kind, policy
         self.kernels: dict[Variants, list[Origin]] = {}
         self.fallbacks: list[Fallback] = []
         self.runners: list[Runner] = []
@@ -71,8 +71,11 @@ class Graph:
 
     def kernel(self, device: Device, hints: tuple[int, ...], kernel: Kernel) -> Variants:
         if isinstance(device, DirectDevice):
-            return Launcher(device, hints, kernel)
-        return Variants(device, hints, kernel)
+            return Launcher(device, hints, kernel, self._policy)
+        return Variants(device, hints, kernel, self._policy)
+
+    def batch(self, device: DirectDevice, sizes: tuple[int, ...], kernel: Kernel) -> Variants:
+        return BatchLauncher(device, sizes, kernel, Policy())
 
     def segment(self, device: "VulkanDevice", segment: Segment) -> "Runner":
         from slang_inductor.runtime.vulkan.runner import Runner
@@ -100,9 +103,17 @@ class Graph:
     def enter(self) -> None:
         """Starts a call. The first compiles all kernels together, for the sizes they expect."""
         if not self._compiled:
-            for device in {kernel.device for kernel in self.kernels}:
-                programs = [k.program(k.hints) for k in self.kernels if k.device is device]
-                device.load([each.shader for program in programs for each in program.dispatches])
+            self._compile(with_candidates=self._policy.tunes)
             self._compiled = True
         for observer in observers:
             observer.graph(self)
+            if observer.tunes:
+                self._compile(with_candidates=True)
+
+    def _compile(self, with_candidates: bool) -> None:
+        for device in {kernel.device for kernel in self.kernels}:
+            own = (kernel for kernel in self.kernels if kernel.device is device)
+            programs = (
+                each for kernel in own for each in kernel.expected_programs(with_candidates)
+            )
+            device.precompile([shader for program in programs for shader in program.shaders])

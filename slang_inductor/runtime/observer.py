@@ -1,24 +1,35 @@
-"""Lets `explain` and its kin see what compiled code does. A backward may run on any thread."""
+"""Lets `explain`, `autotune` and their kin watch compiled code. A backward may run on any thread."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from slang_inductor.codegen.program import Program
+from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.tuning.site import Site
 
 if TYPE_CHECKING:
-    from slang_inductor.codegen.program import Program
     from slang_inductor.runtime.graph import Graph
-    from slang_inductor.runtime.variants import Variants
     from slang_inductor.runtime.vulkan.layout import Layout
 
 
 class Observer:
+    inspects = False
+    """Whether it needs to stop at each kernel, which makes calls slow."""
+    tunes = False
+
+    def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
+        """Dynamo calls a graph. If it ends before its function does, `graph_break` says why."""
+
     def graph(self, graph: "Graph") -> None:
         """A wrapper module is called."""
 
-    def graph_break(self, reason: str) -> None:
-        """The graph that runs next ends before its function does."""
+    @contextlib.contextmanager
+    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+        """Surrounds a launch."""
+        yield
 
-    def launch(self, kernel: "Variants", program: "Program", sizes: tuple[int, ...]) -> None:
+    def launch(self, kernel: Variants, program: Program) -> None:
         """A kernel has been launched."""
 
     def region(self, layout: "Layout", index: int, bytes_in: int, bytes_out: int) -> None:
@@ -36,3 +47,22 @@ def observing(observer: _Observer) -> Iterator[_Observer]:
         yield observer
     finally:
         observers.remove(observer)
+
+
+def inspecting() -> bool:
+    return any(observer.inspects for observer in observers)
+
+
+@contextlib.contextmanager
+def announce(kernel: Variants, variant: Variant, site: Site | None) -> Iterator[None]:
+    """Surrounds a launch that is not on the fast path. There is no site where we cannot stop."""
+    with contextlib.ExitStack() as inspections:
+        if site is not None:
+            for observer in observers:
+                if observer.inspects:
+                    inspections.enter_context(observer.inspect(kernel, variant, site))
+            if kernel.policy.tunes and variant.untuned:
+                variant.tune(site)
+        yield
+    for observer in observers:
+        observer.launch(kernel, variant.program)

@@ -46,9 +46,26 @@ struct Shared<S, let N : int>
     static groupshared S slots[N];
 }
 
-// Merges the states of `Count` threads that lie `Stride` apart, and gives each the result.
-// Both are powers of two, and `merge` must commute.
-public S reduceAcross<S : IMergeable, let Threads : int, let Stride : int, let Count : int>(
+struct Several<S : IMergeable, let N : int> : IMergeable
+{
+    S states[N];
+
+    This merge(This later)
+    {
+        This merged;
+        [unroll] for (int i = 0; i < N; i++) merged.states[i] = states[i].merge(later.states[i]);
+        return merged;
+    }
+
+    This of(int thread)
+    {
+        This theirs;
+        [unroll] for (int i = 0; i < N; i++) theirs.states[i] = states[i].of(thread);
+        return theirs;
+    }
+}
+
+S reduceOne<S : IMergeable, let Threads : int, let Stride : int, let Count : int>(
     S state, int thread)
 {
     // A team of `Count` threads has NEAR of them in each of FAR subgroups.
@@ -70,6 +87,21 @@ public S reduceAcross<S : IMergeable, let Threads : int, let Stride : int, let C
     for (int i = READERS; i < FAR; i += READERS)
         state = state.merge(Partials.slots[first + (i + member % READERS) * Stride]);
     return butterfly<S, Stride, READERS>(state, thread);
+}
+
+// Merges each of N states over `Count` threads that lie `Stride` apart, and gives each thread the
+// results. Both are powers of two, and `merge` must commute. `AtOnce` states share their barriers.
+public void reduceAcross<
+    S : IMergeable, let N : int, let AtOnce : int, let Threads : int, let Stride : int, let Count : int>(
+    inout S states[N], int thread)
+{
+    [unroll] for (int first = 0; first < N; first += AtOnce)
+    {
+        Several<S, AtOnce> several;
+        [unroll] for (int i = 0; i < AtOnce; i++) several.states[i] = states[first + i];
+        several = reduceOne<Several<S, AtOnce>, Threads, Stride, Count>(several, thread);
+        [unroll] for (int i = 0; i < AtOnce; i++) states[first + i] = several.states[i];
+    }
 }
 
 // Scans the items of `Count` neighbouring threads in place. `carry` covers everything before

@@ -14,6 +14,33 @@ public struct Passed<Arguments>
 #endif
 }
 
+// The arguments of up to N launches of one kernel, which then share a grid. N is a power of two.
+public struct Batch<Arguments, let N : int>
+{
+    struct Table
+    {
+        uint64_t starts[N];  // Those that are not used lie past the grid.
+        Arguments items[N];
+    }
+
+#ifdef CUDA
+    Table table;
+#else
+    Table* table;
+#endif
+
+    [ForceInline] public uint start(int item) { return uint(table.starts[item]); }
+    [ForceInline] public Arguments get(int item) { return table.items[item]; }
+
+    [ForceInline] public int find(uint group)
+    {
+        var item = 0;
+        [unroll] for (int jump = N / 2; jump > 0; jump /= 2)
+            item += start(item + jump) <= group ? jump : 0;
+        return item;
+    }
+}
+
 // Vulkan allows only 65,535 groups along an axis, so longer grids are folded at this width.
 static const uint GRID_WIDTH = 32768;
 

@@ -23,6 +23,7 @@ public interface IReal : INumber
 {
     This exponential();
     This over(This count);
+    This timesPlus(This factor, This term);
 }
 
 #define INTEGER(T, LOWEST, HIGHEST) \
@@ -59,6 +60,7 @@ public interface IReal : INumber
         } \
         public T exponential() { return FUNCTIONS.exp(this); } \
         public T over(T count) { return FUNCTIONS.divide(this, count); } \
+        public T timesPlus(T factor, T term) { return math.fma(this, factor, term); } \
     }
 
 INTEGER(int, -0x7fffffff - 1, 0x7fffffff)
@@ -130,12 +132,27 @@ public struct Welford<T : IReal & __BuiltinFloatingPointType> : IMergeable
         return { mean + step, squares + later.squares + delta * step * count, count + later.count };
     }
 
-    [mutating] public void add(T element)
+    [mutating] public void add(T element) { addAs(count + T(1), element); }
+
+    // States that are given one `position` share the division.
+    [mutating] public void addAs(T position, T element)
     {
         let delta = element - mean;
-        count += T(1);
-        mean += delta.over(count);
-        squares += delta * (element - mean);
+        count = position;
+        mean = delta.timesPlus(T(1).over(position), mean);
+        squares = delta.timesPlus(element - mean, squares);
+    }
+
+    // N is a power of two.
+    [mutating] public void addAll<let N : int>(T elements[N])
+    {
+        // Measured from the first, equal elements have exactly no variance.
+        var total = T(0);
+        [unroll] for (int i = 1; i < N; i++) total += elements[i] - elements[0];
+        This own = { total.timesPlus(T(1.0 / N), elements[0]), T(0), T(N) };
+        [unroll] for (int i = 0; i < N; i++)
+            own.squares = (elements[i] - own.mean).timesPlus(elements[i] - own.mean, own.squares);
+        this = merge(own);
     }
 
     [mutating] public void add(T mean, T squares, T count) { this = merge({ mean, squares, count }); }
@@ -160,4 +177,14 @@ public struct Softmax<T : IReal & __BuiltinFloatingPointType> : IMergeable
 
     [mutating] public void add(T element) { this = merge({ element, T(1) }); }
     [mutating] public void add(T peak, T sum) { this = merge({ peak, sum }); }
+
+    [mutating] public void addAll<let N : int>(T elements[N])
+    {
+        var top = peak;
+        [unroll] for (int i = 0; i < N; i++) top = top.larger(elements[i]);
+        let shift = top == T.lowest() ? T(0) : top;
+        sum *= (peak - shift).exponential();
+        [unroll] for (int i = 0; i < N; i++) sum += (elements[i] - shift).exponential();
+        peak = top;
+    }
 }

@@ -71,6 +71,11 @@ T compareExchange<T>(T* address, T expected, T desired)
 
 void cudaAtomicAdd<T>(uint* address, T value) { __intrinsic_asm "atomic_add($0, $1)"; }
 
+void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
+{
+    __intrinsic_asm "atomicAdd((float4*)$0, make_float4($1, $2, $3, $4))";
+}
+
 // `Constant` promises that nothing writes the memory while the kernel runs.
 public struct Buffer<E : IElement, let Constant : bool>
 {
@@ -191,6 +196,16 @@ public struct Buffer<E : IElement, let Constant : bool>
                 write<uint2, 8>(byte, uint2(w[i], w[i + 1]));
             else
                 writeSmall<N * E.BYTES>(byte, w[i]);
+        }
+    }
+
+    // Only for floats on CUDA, where N is a multiple of four.
+    public void atomicAddWide<let N : int>(int64_t index, E.Value values[N])
+    {
+        [unroll] for (int i = 0; i < N; i += 4)
+        {
+            let address = displace<uint>(start, (index + i) * E.BYTES);
+            cudaAtomicAdd4(address, values[i], values[i + 1], values[i + 2], values[i + 3]);
         }
     }
 

@@ -30,6 +30,10 @@ class Toolchain(abc.ABC):
     def identity(self) -> object:
         """Everything outside this package and the source that affects a binary."""
 
+    @property
+    def version(self) -> str:
+        return f"Slang {slang.version()}"
+
     @abc.abstractmethod
     def _compile(self, shader: Shader) -> bytes: ...
 

@@ -34,11 +34,16 @@ class CudaToolchain(Toolchain):
     def identity(self) -> object:
         return "cuda", self.nvrtc_version, self._architecture, self._flags
 
+    @property
+    def version(self) -> str:
+        return "{}, NVRTC {}.{}".format(super().version, *self.nvrtc_version)
+
     def _compile(self, shader: Shader) -> bytes:
         code = slang.translate(shader.source, self._flags)
         # Slang emits no bound, and a large group may then need more registers than exist.
+        bounds = ", ".join(str(each) for each in (shader.threads, shader.resident) if each)
         code = code.replace(
-            b"__global__ void", b"__global__ __launch_bounds__(%d) void" % shader.threads
+            b"__global__ void", f"__global__ __launch_bounds__({bounds}) void".encode()
         )
         # Eager rounds after every op, so a product must not fuse with the next op's sum.
         options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]

@@ -19,6 +19,7 @@ from slang_inductor.runtime.vulkan.api import ffi, lib, vk
 from slang_inductor.runtime.vulkan.queue import Queue
 from slang_inductor.runtime.vulkan.recording import Entry, Pipelines, Recording, Stopwatch
 from slang_inductor.runtime.vulkan.sides import HostSide, Side
+from slang_inductor.runtime.vulkan.table import Table
 from slang_inductor.runtime.vulkan.transport import Transfer, Transport, Work
 from slang_inductor.stats import uncounted
 from slang_inductor.toolchain.spirv import uses_float64
@@ -68,6 +69,10 @@ class VulkanDevice(Device):
         self.name, self.capabilities = str(adapter), adapter.capabilities
         self.toolchain, self.has_float64 = adapter.toolchain, adapter.has_float64
         self.workarounds = tuple(adapter.workarounds)
+        self.model = f"vulkan: {adapter.name}"
+        self.torch_device = (
+            torch.device("cpu") if cuda_index is None else torch.device("cuda", cuda_index)
+        )
         self.side: Side
         if cuda_index is None:
             self.handle, family = _create_device(adapter, ())
@@ -167,6 +172,11 @@ class VulkanDevice(Device):
             self.transport.failures.clear()
         for failure in failures:
             raise failure
+
+    def record(self, table: Table) -> Recording:
+        with self.turn():
+            room = self.lasting.allocate(table.words.nbytes)
+            return Recording(self.queue, self.pipelines.layout, table.entries, room)
 
     @functools.cached_property
     def stopwatch(self) -> Stopwatch:

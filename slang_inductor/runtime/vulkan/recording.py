@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from slang_inductor.runtime.vulkan import api
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.runtime.vulkan.memory import Allocation
-from slang_inductor.runtime.vulkan.queue import Queue, full_barrier, shader_barrier
+from slang_inductor.runtime.vulkan.queue import Queue, shader_barrier
 
 _COMPUTE = lib.VK_SHADER_STAGE_COMPUTE_BIT
 _GRID_WIDTH = 32768  # As in launch.slang.
@@ -67,7 +67,6 @@ class Recording:
         self.table_content = b""
         with queue.record() as self.commands:
             handle = self.commands.handle
-            full_barrier(handle)
             for entry in entries:
                 if entry.after_barrier:
                     shader_barrier(handle)
@@ -79,7 +78,6 @@ class Recording:
                     lib.vkCmdDispatchIndirect(handle, table.block.buffer, offset)
                 else:
                     lib.vkCmdDispatch(handle, *grid(entry.groups))
-            full_barrier(handle)
 
 
 class Stopwatch:
@@ -91,7 +89,6 @@ class Stopwatch:
         self._pool = api.create(lib.vkCreateQueryPool, device, description)
         stage = lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         with queue.record() as self.start:
-            full_barrier(self.start.handle)
             lib.vkCmdResetQueryPool(self.start.handle, self._pool, 0, 2)
             lib.vkCmdWriteTimestamp(self.start.handle, stage, self._pool, 0)
         with queue.record() as self.stop:

@@ -42,10 +42,10 @@ def save(device: VulkanDevice, transfer: Transfer) -> None:
     _saved[key] = _Saved(device, transfer.part, transfer.allocation, transfer.origin, reference)
 
 
-def saved_address(tensor: torch.Tensor) -> int | None:
+def saved_place(tensor: torch.Tensor) -> tuple[Allocation, int] | None:
     if (saved := _saved.get(id(tensor.untyped_storage()))) is None:
         return None
-    return saved.allocation.address + saved.origin + tensor.storage_offset() * tensor.element_size()
+    return saved.allocation, saved.origin + tensor.storage_offset() * tensor.element_size()
 
 
 def fetch(tensors: Iterable[torch.Tensor]) -> None:
@@ -72,10 +72,8 @@ def _fetch(keys: set[int]) -> None:
     for device, downloads in transfers.items():
         with device.turn():
             device.transport.run((), None, downloads)
-        # The device's copy stays until its storage dies: a running backward may hold its address.
-        for download in downloads:
-            storage = download.tensor.untyped_storage()
-            weakref.finalize(storage, id, _saved.pop(id(storage), None)).atexit = False
+    for key in keys:
+        _saved.pop(key, None)
 
 
 class Weight:
@@ -83,7 +81,6 @@ class Weight:
 
     def __init__(self, parameter: torch.Tensor, extent: range, allocation: Allocation) -> None:
         self.extent, self.allocation = extent, allocation
-        self.address = allocation.address
         self._storage = weakref.ref(parameter.untyped_storage())
         self._state = parameter.data_ptr(), parameter._version
         self.stale = False

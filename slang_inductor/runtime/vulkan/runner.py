@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 
-from slang_inductor.runtime.observer import observers
+from slang_inductor.planning.copies import Region
+from slang_inductor.runtime.observer import announce, inspecting, observers
 from slang_inductor.runtime.vulkan import residency
 from slang_inductor.runtime.vulkan.device import VulkanDevice
 from slang_inductor.runtime.vulkan.layout import Layout
 from slang_inductor.runtime.vulkan.memory import Allocation
 from slang_inductor.runtime.vulkan.recording import Recording
 from slang_inductor.runtime.vulkan.segment import Segment
+from slang_inductor.runtime.vulkan.site import VulkanSite
 from slang_inductor.runtime.vulkan.transport import Transfer, Work
 from slang_inductor.stats import totals
 
@@ -39,26 +41,27 @@ class Runner:
 
     def release(self) -> None:
         """Frees all that it holds on the device. It can still be called."""
-        self._instance.cache_clear()
+        self.forget_layouts()
         self._weights = {}
         self.device.trim()
+
+    def forget_layouts(self) -> None:
+        self._instance.cache_clear()
 
     def begin(self, sizes: tuple[int, ...], borrowed: tuple[torch.Tensor, ...]) -> "Frame":
         device = self.device
         if device.transport.last_checked:
             device.raise_failure()
-        held: list[object] = [borrowed]
         if self.segment.keeps_weights:
             weights = self._weights = self._update_weights(sizes, borrowed)
-            resident = {name: weight.address for name, weight in weights.items()}
-            held.append(weights)
+            resident = {name: (weight.allocation, 0) for name, weight in weights.items()}
         else:
-            pairs = zip(self.segment.borrowed, map(residency.saved_address, borrowed), strict=True)
-            resident = {name: address for name, address in pairs if address is not None}
+            pairs = zip(self.segment.borrowed, map(residency.saved_place, borrowed), strict=True)
+            resident = {name: place for name, place in pairs if place}
         instance = self._instance(sizes, tuple(resident))
         with device.turn():
             chunks = [device.heaps.allocate(size) for size in instance.layout.chunks]
-        return Frame(self, instance, chunks, resident, held)
+        return Frame(self, instance, chunks, resident)
 
     def _update_weights(
         self, sizes: tuple[int, ...], tensors: tuple[torch.Tensor, ...]
@@ -83,12 +86,11 @@ class Runner:
         device = self.device
         layout = Layout(device, self.segment, sizes, resident)
         recordings = []
-        with device.turn():
-            for key in enumerate(table.entries for table in layout.tables):
-                if (recording := self._recordings.get(key)) is None:
-                    table = device.lasting.allocate(layout.tables[key[0]].words.nbytes)
-                    recording = Recording(device.queue, device.pipelines.layout, key[1], table)
-                recordings.append(self._recordings.setdefault(key, recording))
+        for at, table in enumerate(layout.tables):
+            key = at, table.entries
+            recordings.append(
+                self._recordings.get(key) or self._recordings.setdefault(key, device.record(table))
+            )
         return _Instance(layout, recordings)
 
 
@@ -100,13 +102,13 @@ class Frame:
         runner: Runner,
         instance: _Instance,
         chunks: list[Allocation],
-        resident: dict[str, int],
-        held: list[object],
+        resident: dict[str, tuple[Allocation, int]],
     ) -> None:
-        self._device, self._segment = runner.device, runner.segment
+        self._runner, self._device, self._segment = runner, runner.device, runner.segment
         self._instance, self._layout = instance, instance.layout
-        self._chunks, self._resident, self._held = chunks, resident, held
-        self._addresses = [*(chunk.address for chunk in chunks), *resident.values()]
+        self._chunks, self._resident = chunks, resident
+        self._addresses = [chunk.address for chunk in chunks]
+        self._addresses += [allocation.address + byte for allocation, byte in resident.values()]
         self._earlier_checks = runner.device.transport.last_checked
 
     def shared(self) -> list[torch.Tensor]:
@@ -135,7 +137,7 @@ class Frame:
         outputs: tuple[torch.Tensor, ...],
         scalars: tuple[Any, ...],
     ) -> None:
-        """Takes a tensor for each buffer that the region copies in, and for each that it copies out."""
+        """Takes a tensor for each buffer that the region copies in, and out."""
         device, segment, layout = self._device, self._segment, self._layout
         region, table = segment.plan.regions[index], layout.tables[index]
         uploads = self._transfers(region.copy_in, inputs, layout.touched)
@@ -144,19 +146,52 @@ class Frame:
             for name in segment.saved:
                 if transfer := downloads.pop(name, None):
                     residency.save(device, transfer)
-        fill = functools.partial(table.fill, self._addresses, scalars)
-        work = Work(self._instance.recordings[index], fill, table.checked)
-        with device.turn():
-            device.transport.run([*uploads.values()], work, [*downloads.values()])
+        if layout.awaits_tuning or (observers and inspecting()):
+            self._run_singly(region, [*uploads.values()], [*downloads.values()], scalars)
+        else:
+            fill = functools.partial(table.fill, self._addresses, scalars)
+            work = Work(self._instance.recordings[index], fill, table.checked)
+            with device.turn():
+                device.transport.run([*uploads.values()], work, [*downloads.values()])
+            for observer in observers:
+                for at in region.ops:
+                    observer.launch(segment.steps[at].kernel, layout.calls[at].program)
         totals.launches += len(table.entries)
         for observer in observers:
-            for at in region.ops:
-                program, sizes, _ = layout.calls[at]
-                observer.launch(segment.steps[at].kernel, program, tuple(sizes.values()))
             moved = (sum(len(each.part) for each in side.values()) for side in (uploads, downloads))
             observer.region(layout, index, *moved)
         if table.checked and not device.side.asynchronous:
             device.raise_failure()
+
+    def _run_singly(
+        self,
+        region: Region,
+        uploads: list[Transfer],
+        downloads: list[Transfer],
+        scalars: tuple[Any, ...],
+    ) -> None:
+        """Stops at each kernel. It counts as the one submit that it stands for."""
+        device, layout, remaining = self._device, self._layout, iter(scalars)
+        bases = [*((chunk, 0) for chunk in self._chunks), *self._resident.values()]
+        submits = totals.submits
+        with device.turn():
+            device.transport.run(uploads, None, ())
+        for at in region.ops:
+            kernel, variant, call = (
+                self._segment.steps[at].kernel,
+                layout.variants[at],
+                layout.calls[at],
+            )
+            site = VulkanSite(
+                device, kernel, call, bases, [next(remaining) for _ in call.kernel.scalars]
+            )
+            with announce(kernel, variant, site):
+                site.run(variant.program)
+            if layout.awaits_tuning or variant.program is not call.program:
+                self._runner.forget_layouts()
+        with device.turn():
+            device.transport.run((), None, downloads)
+        totals.submits = submits + 1
 
     def _transfers(
         self, names: Sequence[str], tensors: Sequence[torch.Tensor], parts: dict[str, range]
@@ -174,7 +209,7 @@ class Frame:
         if self._segment.shared:
             with device.turn():  # ATen's last use of the heap now precedes the next user's first.
                 pass
-        self._chunks = self._held = []
+        self._chunks, self._resident = [], {}
         # This call's work is already queued, so the wait for an earlier call's idles nothing.
         if self._earlier_checks and device.side.asynchronous:
             device.raise_failure(through=self._earlier_checks)

@@ -86,8 +86,12 @@ class Transport:
         commands = [work.recording.commands] if work else []
         if work and self._timing:
             commands = [self._timing[0].start, *commands, self._timing[0].stop]
-        commands = [self._copy_commands(tuple(before)), *commands] if before else commands
-        commands += [self._copy_commands(tuple(after))] if after else []
+        if work or before or after:
+            commands = [
+                self._copy_commands(tuple(before)),
+                *commands,
+                self._copy_commands(tuple(after)),
+            ]
 
         for (tensor, part, *_), target in zip(uploads, targets, strict=True):
             side.copy(target, tensor.data_ptr() + part.start, len(part))
@@ -149,12 +153,14 @@ class Transport:
         return pointers
 
     def _record_copies(self, copies: tuple[_Copy, ...]) -> Commands:
+        """Without copies, it is the barrier that orders a recording against other work."""
         with self._queue.record() as commands:
             full_barrier(commands.handle)
             for buffers, group in itertools.groupby(copies, lambda copy: copy[:2]):
                 regions = ffi.new("VkBufferCopy[]", [copy[2:] for copy in group])
                 lib.vkCmdCopyBuffer(commands.handle, *buffers, len(regions), regions)
-            full_barrier(commands.handle)
+            if copies:
+                full_barrier(commands.handle)
         return commands
 
     def _copy_back(self, transfer: Transfer, source: int) -> None:

@@ -1,0 +1,133 @@
+"""Tuning ahead of time."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from slang_inductor import calling
+from slang_inductor.runtime.graph import Graph
+from slang_inductor.runtime.observer import Observer, observing
+from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.tuning.site import Site
+
+
+@dataclass
+class TunedKernel:
+    """The times are for one launch, with the heuristic's schedule and with the chosen one."""
+
+    name: str
+    schedule: str
+    default_seconds: float
+    seconds: float
+    calls: int = 0
+
+
+@dataclass(repr=False)
+class TuningTable:
+    kernels: list[TunedKernel] = field(default_factory=list)
+
+    @property
+    def speedup(self) -> float:
+        """Of all tuned launches together."""
+        after = sum(each.calls * each.seconds for each in self.kernels)
+        return (
+            sum(each.calls * each.default_seconds for each in self.kernels) / after
+            if after
+            else 1.0
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"{'kernel':40} calls  default µs  tuned µs  schedule"]
+        lines += [
+            f"{each.name[:40]:40} {each.calls:5} {each.default_seconds * 1e6:11.1f} {each.seconds * 1e6:9.1f}  {each.schedule}"
+            for each in self.kernels
+        ]
+        return "\n".join(
+            [*lines, f"{len(self.kernels)} kernels, together {self.speedup:.2f} times as fast"]
+        )
+
+
+class _Tuner(Observer):
+    inspects = tunes = True
+
+    def __init__(self, progress: Progress) -> None:
+        self.rows: dict[Variant, TunedKernel] = {}
+        self._progress, self._task = progress, progress.add_task("Tuning", total=None)
+        self._expected: set[Variants] = set()
+        self._seen: set[Variants] = set()
+        self._states = WeakTensorKeyDictionary()
+
+    def remember(self, tensors: Sequence[torch.Tensor]) -> None:
+        """The copies are on the CPU, to leave the device's memory to the model."""
+        for tensor in tensors:
+            if tensor not in self._states and tensor.is_leaf:
+                gradients = [] if tensor.grad is None else [tensor.grad]
+                self._states[tensor] = tensor.detach().to("cpu", copy=True), tensor.grad
+                self.remember(gradients)
+
+    def restore(self) -> None:
+        for tensor, (content, gradient) in self._states.items():
+            if tensor.grad is not gradient:
+                tensor.grad = gradient
+            if not torch.equal(tensor.detach().cpu(), content):
+                tensor.data.copy_(content)
+
+    def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
+        self.remember(calling.tensors_in(arguments))
+
+    def graph(self, graph: Graph) -> None:
+        self._expected.update(graph.kernels)
+        self._progress.update(self._task, total=len(self._expected))
+
+    @contextlib.contextmanager
+    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+        if outcome := variant.tune(site) if variant.untuned else variant.outcome:
+            row = TunedKernel(
+                kernel.kernel.name, str(outcome.schedule), outcome.default_seconds, outcome.seconds
+            )
+            self.rows.setdefault(variant, row).calls += 1
+        self._seen.add(kernel)
+        self._progress.update(self._task, completed=len(self._seen))
+        yield
+
+
+def autotune(
+    model: Callable[..., Any],
+    example_inputs: Sequence[Any] | Mapping[str, Any] | torch.Tensor,
+    *,
+    options: Mapping[str, Any] | None = None,
+) -> TuningTable:
+    """Tunes the kernels of one call, and of its backward, and stores the choices for every mode.
+
+    `example_inputs` are the positional arguments, the keyword arguments, or one tensor. They,
+    the model's parameters, buffers and gradients, and the random stream are left as they were.
+    """
+    keywords = example_inputs if isinstance(example_inputs, Mapping) else {}
+    positional = (
+        [example_inputs]
+        if isinstance(example_inputs, torch.Tensor)
+        else []
+        if keywords
+        else example_inputs
+    )
+    state = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
+    compiled = calling.compiled(model, options)
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with (
+        Progress(console=Console(stderr=True), transient=True) as progress,
+        torch.random.fork_rng(gpus),
+    ):
+        tuner = _Tuner(progress)
+        tuner.remember([*state, *calling.tensors_in(example_inputs)])
+        try:
+            with observing(tuner):
+                calling.backward(compiled(*positional, **keywords))
+        finally:
+            tuner.restore()
+    return TuningTable([*tuner.rows.values()])

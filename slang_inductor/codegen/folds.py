@@ -1,0 +1,185 @@
+"""Prints the running states of a pass over a row: reductions, scans and sums down columns."""
+
+import collections
+import functools
+
+from slang_inductor.codegen import states
+from slang_inductor.codegen.body import BodyPrinter, Place, Work
+from slang_inductor.codegen.expressions import value_type
+from slang_inductor.codegen.grid import GridPrinter
+from slang_inductor.ir import Index, Reduce, Scope, Store
+
+# For the states that are exchanged behind one barrier. Vulkan promises only twice as much in all.
+_SHARED_BYTES = 8192
+
+
+def _each(count: int, first: int = 0, variable: str = "lane") -> str:
+    return f"[unroll] for (int {variable} = {first}; {variable} < {count}; {variable}++)"
+
+
+class _FoldPrinter:
+    def __init__(self, body: BodyPrinter, grid: GridPrinter) -> None:
+        self.body, self.grid, self.line = body, grid, body.out.line
+        self.tiling, self.kernel, self.schedule = body.tiling, body.kernel, body.tiling.schedule
+
+    def exchange(
+        self, array: str, kind: str, count: int, state_bytes: int, *, along_r: bool
+    ) -> None:
+        """Merges each of a thread's `count` states with those of the threads along r, or x."""
+        schedule = self.schedule
+        members, others = (schedule.r_threads, schedule.x_threads)[:: 1 if along_r else -1]
+        if members == 1:
+            return
+        stride = others if along_r == self.grid.by_column else 1
+        in_subgroup = min(members, max(self.tiling.device.subgroup_size // stride, 1))
+        room = _SHARED_BYTES // (state_bytes * schedule.threads // in_subgroup)
+        at_once = max(n for n in range(1, count + 1) if count % n == 0 and n <= max(room, 1))
+        team = f"{kind}, {count}, {at_once}, {schedule.threads}, {stride}, {members}"
+        self.line(f"reduceAcross<{team}>({array}, thread);")
+
+
+class Reductions(_FoldPrinter):
+    """Those of one pass."""
+
+    def __init__(self, body: BodyPrinter, grid: GridPrinter, reductions: dict[int, Reduce]) -> None:
+        super().__init__(body, grid)
+        self.reductions = reductions
+        self.operands = [used for state in reductions.values() for used in state.operands]
+        # A plain loop vectorises only if each lane has a state of its own.
+        self.by_lane = self.schedule.lanes > 1 and (grid.by_column or self.tiling.device.serial)
+        self.names = {at: f"{state.kind}_{at}" for at, state in reductions.items()}
+
+    def declare(self) -> None:
+        for at, state in self.reductions.items():
+            kind, name, lanes = states.type_name(at, state), self.names[at], self.schedule.lanes
+            if self.by_lane:
+                self.line(f"{kind} {name}[{lanes}];")
+                self.line(f"{_each(lanes)} {name}[lane] = {kind}.empty();")
+            else:
+                self.line(f"var {name} = {kind}.empty();")
+
+    def add_to(self, work: Work, place: Place) -> None:
+        for at, state in self.reductions.items():
+            name, lanes = self.names[at], place.lanes.count
+            # These two pay for a division or an exponential, which all lanes can share.
+            shares = state.kind in ("welford", "softmax") and len(state.operands) == 1 and lanes > 1
+            if shares and not self.by_lane and not place.live_lanes:
+                work.before_lanes.append(f"{value_type(state.dtypes[0])} {name}_items[{lanes}];")
+                statement = f"{name}_items[lane] = {{}};"
+                work.after_lanes.append(f"{name}.addAll({name}_items);")
+            elif shares and self.by_lane and state.kind == "welford":
+                work.before_lanes.append(f"let {name}_count = {name}[0].count + 1;")
+                statement = f"{name}[lane].addAs({name}_count, {{}});"
+            else:
+                statement = f"{name}{'[lane]' * self.by_lane}.add({{}});"
+            work.each_lane.append(functools.partial(self._add, statement, state))
+
+    def _add(self, statement: str, state: Reduce, names: dict[int, str]) -> None:
+        self.line(statement.format(", ".join(names[used] for used in state.operands)))
+
+    def merge(self, row_names: dict[int, str]) -> None:
+        """Leaves each result at hand."""
+        lanes, by_kind = self.schedule.lanes, collections.defaultdict(list)
+        for at, state in self.reductions.items():
+            kind, name = states.type_name(at, state), self.names[at]
+            if self.by_lane and self.grid.by_column:
+                self.exchange(name, kind, lanes, states.size(state), along_r=True)
+                self.body.name_state(row_names, at, f"{name}[lane]")
+                continue
+            if self.by_lane:
+                self.line(f"{_each(lanes, 1)} {name}[0] = {name}[0].merge({name}[lane]);")
+            by_kind[kind].append(at)
+            self.body.name_state(row_names, at, name + "[0]" * self.by_lane)
+        for kind, alike in by_kind.items() if self.schedule.r_threads > 1 else ():
+            array = f"{self.names[alike[0]]}_all"
+            self.line(f"{kind} {array}[] = {{ {', '.join(self.names[at] for at in alike)} }};")
+            self.exchange(
+                array, kind, len(alike), states.size(self.reductions[alike[0]]), along_r=True
+            )
+            for position, at in enumerate(alike):
+                self.body.name_state(row_names, at, f"{array}[{position}]")
+
+
+class Scans(_FoldPrinter):
+    def declare(self) -> None:
+        lanes = self.schedule.lanes
+        for at, scan in self.kernel.scans.items():
+            shape = f"[{lanes}]" if self.grid.by_column and lanes > 1 else ""
+            self.line(f"{states.type_name(at, scan)} carry_{at}{shape} = {{}};")
+
+    def print(self, place: Place) -> None:
+        """Scans this trip's elements, and leaves the results at hand."""
+        schedule = self.schedule
+        for at, scan in self.kernel.scans.items():
+            kind, items = states.type_name(at, scan), f"scan_{at}{place.at_step}"
+            shape = f"[{place.steps}]" * (place.steps > 1) + f"[{schedule.lanes}]"
+            self.line(f"{kind} scan_{at}{shape}{' = {}' * (schedule.r_threads > 1)};")
+            item = items + (place.at_lane or "[0]")
+            collect = functools.partial(self._print_item, place, at, item)
+            self.body.print(place, Work(scan.operands, each_lane=[collect]))
+            if schedule.r_threads > 1:
+                team = f"{kind}, {schedule.threads}, {schedule.r_threads}, {schedule.lanes}"
+                with self.body.step_loop(place, guarded=False):
+                    first = f"r == {self.grid.text(Index.of('rThread') * schedule.lanes)}"
+                    self.line(f"scanAcross<{team}>({items}, carry_{at}, {first}, thread);")
+            self.body.name_state(place.names, at, item)
+
+    def _print_item(self, place: Place, at: int, item: str, names: dict[int, str]) -> None:
+        scan, by_column = self.kernel.scans[at], self.grid.by_column
+        self.line(f"{item} = {states.scan_item(at, scan, [names[i] for i in scan.operands])};")
+        if self.schedule.r_threads == 1:
+            carry = f"carry_{at}{place.at_lane if by_column else ''}"
+            r = "r + lane" if place.at_lane and not by_column else "r"
+            self.line(f"if ({r} > 0) {item} = {carry}.merge({item});")
+            self.line(f"{carry} = {item};")
+
+
+class ColumnSums(_FoldPrinter):
+    """Each thread keeps a sum for each of its places in the row, over all turns of its group."""
+
+    def __init__(self, body: BodyPrinter, grid: GridPrinter) -> None:
+        super().__init__(body, grid)
+        self.stores = [
+            e for e in self.kernel.effects if isinstance(e, Store) and e.scope is Scope.COLUMN
+        ]
+        self.operands = [store.value for store in self.stores]
+
+    def _lanes(self, store: Store) -> str:
+        return (
+            f"{store.buffer}_sums{'[trip]' * self.grid.loops}{'[step]' * (self.schedule.steps > 1)}"
+        )
+
+    def _sum(self, store: Store) -> str:
+        return f"{self._lanes(store)}[{'lane' if self.schedule.lanes > 1 else 0}].value"
+
+    def declare(self) -> None:
+        schedule = self.schedule
+        shape = f"[{self.tiling.trips}]" * self.grid.loops + f"[{schedule.steps}]" * (
+            schedule.steps > 1
+        )
+        for store in self.stores:
+            kind = f"Sum<{value_type(store.dtype)}>"
+            self.line(f"{kind} {store.buffer}_sums{shape}[{schedule.lanes}] = {{}};")
+
+    def add_to(self, work: Work) -> None:
+        def add(names: dict[int, str]) -> None:
+            for store in self.stores:
+                self.line(f"{self._sum(store)} += {names[store.value]};")
+
+        work.each_lane += [add] * bool(self.stores)
+
+    def store(self) -> None:
+        if not self.stores:
+            return
+        self.line("let x = xGroup;")
+        shared = self.schedule.x_threads > 1
+        place = self.grid.bulk("xThread == 0" if shared else None)
+        place.names = {store.value: self._sum(store) for store in self.stores}
+        with self.body.out.block(self.grid.trip_loop()):
+            for store in self.stores if shared else ():
+                with self.body.step_loop(place, guarded=False):
+                    kind, size = f"Sum<{value_type(store.dtype)}>", store.dtype.itemsize
+                    self.exchange(
+                        self._lanes(store), kind, self.schedule.lanes, size, along_r=False
+                    )
+            self.body.print(place, Work(effects=self.stores))

@@ -1,0 +1,61 @@
+"""The scheduler's nodes in an order that respects their dependencies, while we merge them."""
+
+from collections.abc import Sequence
+
+from torch._inductor.scheduler import BaseSchedulerNode, FusedSchedulerNode, Scheduler
+
+
+def needs(node: BaseSchedulerNode) -> set[BaseSchedulerNode]:
+    """The other nodes that must run before it."""
+    scheduler = node.scheduler
+    buffers = filter(None, (scheduler.name_to_buf.get(dep.name) for dep in node.read_writes.reads))
+    makers = (
+        scheduler.name_to_fused_node.get(buffer.defining_op_name(), node) for buffer in buffers
+    )
+    return set(makers) - {node}
+
+
+def stream_of(node: BaseSchedulerNode) -> int:
+    return int(getattr(node.scheduler, "node_to_stream", {}).get(node, 0))
+
+
+def merge(scheduler: Scheduler, members: Sequence[BaseSchedulerNode]) -> BaseSchedulerNode:
+    stream = stream_of(scheduler.name_to_fused_node[members[0].get_name()])
+    fused = FusedSchedulerNode(scheduler, list(members))
+    scheduler.name_to_fused_node.update({member.get_name(): fused for member in members})
+    getattr(scheduler, "node_to_stream", {})[fused] = stream
+    return fused
+
+
+class Order:
+    def __init__(self, nodes: Sequence[BaseSchedulerNode]) -> None:
+        self._slots: list[BaseSchedulerNode | None] = list(nodes)
+        self.position = {node: at for at, node in enumerate(nodes)}
+
+    @property
+    def nodes(self) -> list[BaseSchedulerNode]:
+        return [*filter(None, self._slots)]
+
+    def dependents(
+        self, first: BaseSchedulerNode, second: BaseSchedulerNode
+    ) -> list[BaseSchedulerNode]:
+        """The nodes between the two that need the first, however indirectly."""
+        found = {first: None}
+        for node in filter(None, self._slots[self.position[first] + 1 : self.position[second]]):
+            if not needs(node).isdisjoint(found):
+                found[node] = None
+        return [*found][1:]
+
+    def replace(
+        self,
+        first: BaseSchedulerNode,
+        second: BaseSchedulerNode,
+        fused: BaseSchedulerNode,
+        after: list[BaseSchedulerNode],
+    ) -> None:
+        """`after` is what `dependents` gave before the two were merged."""
+        start, stop = self.position.pop(first), self.position.pop(second)
+        moved = set(after)
+        before = [node for node in self._slots[start + 1 : stop] if node not in moved]
+        self._slots[start : stop + 1] = window = [None, *before, fused, *after]
+        self.position.update({node: start + at for at, node in enumerate(window) if node})

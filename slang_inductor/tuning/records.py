@@ -1,0 +1,147 @@
+"""The file of tuning choices. `docs/tuning.md` describes its format."""
+
+import dataclasses
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.ir import Kernel
+from slang_inductor.toolchain import cache
+from slang_inductor.tuning.search import Outcome
+
+_log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_LARGEST_FIELD = {"lanes": 2048, "steps": 64, "resident": 64}
+
+
+class Key(NamedTuple):
+    kernel: str
+    device: str
+    compiler: str
+
+
+def path() -> Path:
+    return Path(os.environ.get("SLANG_INDUCTOR_TUNING_FILE") or cache.directory() / "tuning.json")
+
+
+def _read(file: Path) -> list[Any]:
+    """Raises ValueError if the file is not one that this release can extend."""
+    if not file.exists():
+        return []
+    document = json.loads(file.read_bytes())
+    if not isinstance(document, dict) or not isinstance(document.get("records"), list):
+        raise ValueError("it has no list of records")
+    if document.get("format_version") != FORMAT_VERSION:
+        raise ValueError(
+            f"its format version is {document.get('format_version')!r}, not {FORMAT_VERSION}"
+        )
+    return list(document["records"])
+
+
+def _key(record: Any) -> Key | None:
+    parts = [record.get(name) for name in Key._fields] if isinstance(record, dict) else [None]
+    return Key(*parts) if all(isinstance(part, str) for part in parts) else None
+
+
+class Records:
+    """One version of one file."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._by_kernel: dict[str, dict[Key, Any]] = {}
+        self._warned: set[str] = set()
+        try:
+            records = _read(file)
+        except (OSError, ValueError) as error:
+            records = []
+            self._warn(f"all records: {error}")
+        for record in records:
+            if key := _key(record):
+                self._by_kernel.setdefault(key.kernel, {})[key] = record
+            else:
+                self._warn("a record that names no kernel, device and compiler")
+
+    def __bool__(self) -> bool:
+        return bool(self._by_kernel)
+
+    def _warn(self, what: str) -> None:
+        if what not in self._warned:
+            self._warned.add(what)
+            _log.warning("In %s, ignoring %s.", self._file, what)
+
+    def find(self, key: Key, kernel: Kernel, device: Capabilities) -> Outcome | None:
+        known = self._by_kernel.get(key.kernel, {})
+        if key not in known:
+            for other in known:
+                self._warn(
+                    f"records for {other.device} with {other.compiler}: this is {key.device} with {key.compiler}"
+                )
+            return None
+        try:
+            record = known[key]
+            schedule = _schedule(record["schedule"])
+            schedule.check(kernel, device)
+            return Outcome(schedule, float(record["seconds"]), float(record["default_seconds"]))
+        except (KeyError, TypeError, ValueError) as error:
+            self._warn(f"the damaged record for {kernel.name}: {error!r}")
+            return None
+
+
+def _schedule(fields: dict[str, Any]) -> Schedule:
+    schedule = Schedule(
+        **{**fields, "x_axes": tuple(fields["x_axes"]), "r_axes": tuple(fields["r_axes"])}
+    )
+    # Its numbers are printed into source code.
+    for name in ("lanes", "steps", "x_threads", "r_threads", "part", "resident"):
+        number = getattr(schedule, name)
+        if number is not None and (
+            type(number) is not int or number > _LARGEST_FIELD.get(name, 2**31)
+        ):
+            raise ValueError(f"{name} is {number!r}")
+    if schedule.lanes_along not in ("x", "r") or {
+        type(schedule.peeled),
+        type(schedule.prefetches),
+    } != {bool}:
+        raise ValueError("a field has the wrong type")
+    return schedule
+
+
+_opened: tuple[object, Records] | None = None
+
+
+def current() -> Records:
+    """Reads the file again only if it has changed."""
+    global _opened
+    file = path()
+    status = file.stat() if os.path.exists(file) else None
+    version = file, status and (status.st_ino, status.st_mtime_ns, status.st_size)
+    if _opened is None or _opened[0] != version:
+        _opened = version, Records(file)
+    return _opened[1]
+
+
+def store(key: Key, name: str, outcome: Outcome) -> None:
+    """Keeps every other record, also those that it cannot use. An unreadable file is set aside."""
+    file = path()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{file}.lock"):
+            try:
+                records = [record for record in _read(file) if _key(record) != key]
+            except ValueError:
+                records = []
+                aside = file.replace(f"{file}.{cache.digest(file.read_bytes())[:8]}.unread")
+                _log.warning("%s could not be read, and is now %s.", file, aside)
+            records.append({"name": name, **key._asdict(), **dataclasses.asdict(outcome)})
+            lines = ",\n".join(map(json.dumps, records))
+            text = f'{{"format_version": {FORMAT_VERSION}, "records": [\n{lines}\n]}}\n'
+            cache.write_atomically(file, text.encode())
+    except OSError as error:
+        _log.warning("A tuning choice was not stored (%s). Set SLANG_INDUCTOR_TUNING_FILE.", error)

@@ -1,0 +1,88 @@
+"""Tries schedules on one site, and leaves its buffers as they were."""
+
+import logging
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+
+from slang_inductor.codegen.program import Program
+from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.errors import SlangError
+from slang_inductor.stats import totals
+from slang_inductor.tuning.site import Site
+
+_log = logging.getLogger(__name__)
+
+_REPEATS = 7
+# A smaller gain is noise, and the heuristic's choice is the more widely tested.
+_WORTHWHILE = 0.985
+# Results are compared this many elements at a time, to need no third copy.
+_PIECE = 1 << 18
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 3e-2}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    schedule: Schedule
+    seconds: float
+    default_seconds: float
+
+
+def search(
+    site: Site, default: Program, others: Iterable[Schedule], build: Callable[[Schedule], Program]
+) -> Outcome:
+    kernel = site.kernel
+    original = {name: site.copy_of(name) for name in kernel.writes}
+
+    def restore(names: Iterable[str] = kernel.writes & kernel.reads) -> None:
+        for name in names:
+            site.write(name, original[name])
+
+    def measure(program: Program) -> float:
+        totals.tuning_trials += 1
+        seconds = statistics.median(site.seconds(program, restore, _REPEATS))
+        _log.debug("%s: %.1f us with %s", kernel.name, seconds * 1e6, program.schedule)
+        return seconds
+
+    try:
+        site.run(default)
+        expected = {name: site.copy_of(name) for name in kernel.writes}
+        best, default_seconds = default.schedule, measure(default)
+        best_seconds = to_beat = default_seconds
+        to_beat *= _WORTHWHILE
+        for schedule in others:
+            try:
+                program = build(schedule)
+                restore(kernel.writes)
+                site.run(program)
+                seconds = measure(program)
+                if seconds >= to_beat:
+                    continue
+                if not all(agrees(site, name, expected[name]) for name in kernel.writes):
+                    raise SlangError("its result differs from the default schedule's")
+            except (SlangError, torch.OutOfMemoryError) as error:
+                _log.warning("Dropped %s for %s: %s", schedule, kernel.name, error)
+                continue
+            best, best_seconds, to_beat = schedule, seconds, seconds
+    finally:
+        restore(kernel.writes)
+    return Outcome(best, best_seconds, default_seconds)
+
+
+def agrees(site: Site, buffer: str, expected: torch.Tensor) -> bool:
+    """Up to the rounding that another order of summing brings, which scales with the largest."""
+    tolerance = _TOLERANCES.get(expected.dtype)
+    verdict = torch.ones((), dtype=torch.bool, device=expected.device)
+    for start in range(0, len(expected), _PIECE):
+        wanted = expected[start : start + _PIECE]
+        actual = site.read(buffer, range(start, start + len(wanted)))
+        close = actual == wanted
+        if tolerance:
+            scale = wanted.abs().nan_to_num(0, 0).amax()
+            close |= ((actual - wanted).abs() <= tolerance * scale) | (
+                actual.isnan() & wanted.isnan()
+            )
+        verdict &= close.all()
+    return bool(verdict)

@@ -1,0 +1,143 @@
+"""Every legal schedule gives eager's answer: drawn kernels, at drawn sizes, under drawn schedules."""
+
+import dataclasses
+import os
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support import present, run_python, whole
+from torch._inductor.utils import fresh_cache
+
+from slang_inductor.codegen.schedule import IllegalSchedule, Schedule, can_split
+from slang_inductor.runtime.observer import Observer, observing
+from slang_inductor.tuning.search import Outcome
+
+EXAMPLES = int(os.environ.get("SCHEDULE_EXAMPLES", "25"))
+
+
+def norm_backward(x, y):
+    scaled = x * y[0]
+    return scaled - x * scaled.sum(1, keepdim=True), (x * y).sum(0), y.sum(0)
+
+
+def update(x, y):
+    x.sub_(x.amax(1, keepdim=True) * y)
+
+
+FUNCTIONS = {
+    "broadcast": lambda x, y: (x * y[0] + y[:, :1]).half(),
+    "transpose": lambda x, y: x + y.reshape(y.shape[::-1]).t(),
+    "pad": lambda x, y: F.pad(x, (3, 2), value=7).relu(),
+    "gather": lambda x, y: x.gather(1, y.abs().long() % x.shape[1]) + 1,
+    "softmax": lambda x, y: (x + y).softmax(1),
+    "variance": lambda x, y: torch.var_mean(x + 20, 1, correction=0),
+    "column variance": lambda x, y: torch.var_mean(x + 20, 0, correction=0),
+    "extremes": lambda x, y: (x.argmax(1), y.double().argmin(1), (x > y).any(1)),
+    "column sum": lambda x, y: (x * y).sum(0),
+    "total": lambda x, y: (x.sum(), y.t().argmax()),
+    "scan": lambda x, y: (x - y).cumsum(1),
+    "column scan": lambda x, y: x.cummax(0),
+    "norm backward": norm_backward,
+    "update": update,
+}
+
+
+def draw_schedule(draw, kernel, device):
+    def one_of(*choices):
+        return draw(st.sampled_from(choices))
+
+    parallel, reduced = ([axis.name for axis in axes] for axes in (kernel.parallel, kernel.reduced))
+    parallel = draw(st.permutations(parallel))
+    if not reduced:
+        cut = draw(st.integers(0, len(parallel)))
+        parallel, reduced = parallel[:cut], parallel[cut:]
+    elif not kernel.scans:
+        reduced = draw(st.permutations(reduced))
+    sizes = [
+        n for n in (1, 4, 8, 16, 32, 64, 128) if device.subgroup_size <= n <= device.max_threads
+    ]
+    threads = one_of(*sizes)
+    r_threads = min(threads, one_of(1, 2, 8, 32, 128))
+    lanes = one_of(1, 3, 8, 32) if device.serial else one_of(1, 2, 4, 8)
+    schedule = Schedule(
+        (*parallel,), (*reduced,), "r", lanes, one_of(1, 2, 3, 4), threads // r_threads, r_threads
+    )
+    if kernel.column_sums or (kernel.reduced and one_of(False, False, False, True)):
+        return dataclasses.replace(schedule, resident=one_of(1, 2), prefetches=one_of(False, True))
+    part = one_of(None, 2 * schedule.r_per_trip, 37) if can_split(kernel) else None
+    wish = one_of({}, {"lanes_along": "x"}, {"peeled": True})
+    try:
+        dataclasses.replace(schedule, **wish).check(kernel, device)
+    except IllegalSchedule:
+        wish = {}
+    return dataclasses.replace(schedule, part=part, **wish)
+
+
+def check_drawn_schedules(target):
+    @settings(
+        max_examples=EXAMPLES,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(
+        st.sampled_from(sorted(FUNCTIONS)),
+        st.tuples(st.sampled_from([2, 7, 16, 45, 200]), st.sampled_from([5, 8, 48, 131, 520])),
+        st.sampled_from([0, 0, 1]),
+        st.booleans(),
+        st.data(),
+    )
+    def check(name, shape, offset, dynamic, data):
+        torch.compiler.reset()
+        args = [whole(shape[0] * shape[1] + offset)[offset:].view(shape) for _ in range(2)]
+        compiled = target.compile(FUNCTIONS[name], dynamic=dynamic)
+        for _ in range(3):
+            target.check(FUNCTIONS[name], *args, compiled=redrawing(compiled, data.draw))
+
+    # Other tests must not meet these modules again, with the drawn schedules in them.
+    with fresh_cache():
+        check()
+
+
+def redrawing(compiled, draw):
+    """Has each kernel of the call take a newly drawn schedule."""
+
+    class Redraw(Observer):
+        inspects = True
+
+        def inspect(self, kernel, variant, site):
+            schedule = draw_schedule(draw, kernel.kernel, kernel.device.capabilities)
+            variant.outcome = Outcome(schedule, 0, 0)
+            return super().inspect(kernel, variant, site)
+
+    def call(*args):
+        with observing(Redraw()):
+            return compiled(*args)
+
+    return call
+
+
+def test_drawn_schedules(target):
+    check_drawn_schedules(target)
+
+
+@pytest.mark.parametrize(("bits", "subgroup_size"), [(128, 4), (512, 16)])
+def test_drawn_schedules_at_other_subgroup_sizes(bits, subgroup_size):
+    if "llvmpipe" not in present("vulkan").runtime.name:
+        pytest.skip("only lavapipe can change its subgroup size")
+    script = f"""
+        import support, test_schedules
+        target = support.present("vulkan")
+        assert target.runtime.capabilities.subgroup_size == {subgroup_size}
+        test_schedules.check_drawn_schedules(target)
+    """
+    run_python("-c", script, LP_NATIVE_VECTOR_WIDTH=str(bits))
+
+
+def test_an_illegal_schedule_names_its_rule():
+    with pytest.raises(IllegalSchedule, match="thread counts are powers of two"):
+        Schedule((), ("a",), r_threads=48)
