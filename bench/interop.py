@@ -77,9 +77,8 @@ def main() -> None:
     for x, time in zip(inputs, ours, strict=True):
         torch.testing.assert_close(rival(x), smooth(x))
         theirs = microseconds(lambda x=x: rival(x), calls=10)
-        print(
-            f"{len(x)} floats: {time:.0f} µs, SlangPy {theirs:.0f} µs, {theirs / time:.1f} times faster"
-        )
+        gain = f"{theirs / time:.1f} times faster"
+        print(f"{len(x)} floats: {time:.0f} µs, SlangPy {theirs:.0f} µs, {gain}")
 
 
 if __name__ == "__main__":

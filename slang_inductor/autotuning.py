@@ -45,7 +45,8 @@ class TuningTable:
     def __repr__(self) -> str:
         lines = [f"{'kernel':40} calls  default µs  tuned µs  schedule"]
         lines += [
-            f"{each.name[:40]:40} {each.calls:5} {each.default_seconds * 1e6:11.1f} {each.seconds * 1e6:9.1f}  {each.schedule}"
+            f"{each.name[:40]:40} {each.calls:5} {each.default_seconds * 1e6:11.1f} "
+            f"{each.seconds * 1e6:9.1f}  {each.schedule}"
             for each in self.kernels
         ]
         return "\n".join(

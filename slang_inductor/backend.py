@@ -68,10 +68,10 @@ class _Backend:
         except Exception as error:
             if (own := _own_error(error)) is None:
                 raise
-            failure = _past_dynamo(type(own))(self, own, inspect.currentframe())
+            failure = _past_dynamo(type(own))(self, own, inspect.currentframe())  # type: ignore[arg-type]
             raise failure.with_traceback(error.__traceback__) from None
-        breaks = ending is not None and ending.graph_break
-        return _observable(compiled, ending.reason.partition("\n")[0] if breaks else None)
+        reason = ending.reason.partition("\n")[0] if ending and ending.graph_break else None
+        return _observable(compiled, reason)
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset()`."""

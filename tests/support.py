@@ -46,7 +46,7 @@ class Target:
 
     @contextlib.contextmanager
     def proving(self, fallbacks=()):
-        """Fails unless our kernels run, and only ops whose names hold one of `fallbacks` go to ATen."""
+        """Fails unless our kernels run, and only ops named in part by `fallbacks` go to ATen."""
         with observing(Collector()) as collector, counting() as counted:
             yield collector.report
         assert counted["launches"] and self.name in {

@@ -20,7 +20,8 @@ SCRIPT = """
     report = si.explain(fn, x)
     torch.testing.assert_close(torch.compile(fn, backend="slang")(x), fn(x))
     kernels = [(each.name, each.target, each.lines, each.source) for each in report.kernels]
-    print(json.dumps([si.counters()["kernels_compiled"], counters["inductor"]["fxgraph_cache_hit"], kernels]))
+    hits = counters["inductor"]["fxgraph_cache_hit"]
+    print(json.dumps([si.counters()["kernels_compiled"], hits, kernels]))
 """
 
 

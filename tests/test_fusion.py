@@ -90,3 +90,16 @@ def test_an_optimizer_step_over_many_tensors_takes_few_launches(direct):
     with counting() as counted:
         direct.check(step, *args, torch.tensor(0.5), exact=True)
     assert counted["launches"] <= 4
+
+
+def test_gathered_launches_whose_stores_come_in_another_order_than_their_loads(direct):
+    def step(firsts, seconds, thirds):
+        for first, second, third in zip(firsts, seconds, thirds, strict=True):
+            early, late = second * 2, third * 3
+            third.copy_(late)
+            first.add_(early + late)
+            second.copy_(early - first)
+
+    with counting() as counted:
+        direct.check(step, *([whole(n + 2) for n in range(6)] for _ in range(3)), exact=True)
+    assert counted["launches"] == 1

@@ -1,4 +1,4 @@
-"""Every legal schedule gives eager's answer: drawn kernels, at drawn sizes, under drawn schedules."""
+"""Every legal schedule gives eager's answer: kernels, sizes and schedules are drawn."""
 
 import dataclasses
 import os

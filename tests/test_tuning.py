@@ -64,9 +64,12 @@ def test_a_kernel_is_tuned_once_for_each_class_of_sizes(gpu):
 def test_nanquantile_whose_indices_describe_its_data(gpu):
     x = torch.randn(30, 200, dtype=torch.float64).masked_fill(torch.rand(30, 200) < 0.4, torch.nan)
     q = torch.tensor([0.1, 0.5, 1.0], dtype=torch.float64)
-    check_tuned(
-        gpu, lambda x, q: x.nanquantile(q, dim=1), x, q, fallbacks=["aten."], fullgraph=False
-    )
+
+    def fn(x, q):
+        # For CPU tensors, torch 2.11 breaks the graph at nanquantile.
+        return (x * 2).nanquantile(q, dim=1).sin()
+
+    check_tuned(gpu, fn, x, q, fallbacks=["aten."], fullgraph=False)
 
 
 def test_indices_from_aten_and_from_the_user(gpu):

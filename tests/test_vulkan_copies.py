@@ -15,7 +15,7 @@ def moved(report):
     return [(each.bytes_to_device, each.bytes_from_device) for each in report.regions]
 
 
-def chain(x, length=50):
+def chain(x, length=100):
     for _ in range(length):
         x = (x - x.mean(1, keepdim=True)).t().tanh() * 1.1
     return x

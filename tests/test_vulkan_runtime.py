@@ -182,8 +182,10 @@ def test_a_lost_device_raises_and_frees_the_stream(vulkan):
 def test_the_process_exits_cleanly_with_work_in_flight(vulkan):
     script = f"""
         import torch
-        fn = torch.compile(lambda x: x.softmax(0).cumsum(1), backend="slang", options={{"target": "vulkan"}})
-        kept = [fn(torch.ones(99, 99, device={vulkan.device!r}, requires_grad=True)) for _ in range(50)]
+        options = {{"target": "vulkan"}}
+        fn = torch.compile(lambda x: x.softmax(0).cumsum(1), backend="slang", options=options)
+        x = torch.ones(99, 99, device={vulkan.device!r}, requires_grad=True)
+        kept = [fn(x) for _ in range(50)]
     """
     assert "Exception" not in run_python("-c", script)
 

@@ -51,9 +51,8 @@ class GridPrinter:
         for scalar in self.kernel.scalars:
             decoded = f"{element_type(scalar.dtype)}.decode(args.{scalar.name})"
             line(f"{value_type(scalar.dtype)} {scalar.name} = {decoded};")
-        line(
-            f"let group = {self.integer}(groupIndex(id){' - passed.start(item)' * bool(tiling.batch)});"
-        )
+        within = " - passed.start(item)" * bool(tiling.batch)
+        line(f"let group = {self.integer}(groupIndex(id){within});")
         line(f"if (isSurplus(group, {self.text(tiling.groups)})) return;")
 
         # Neighbouring threads, and neighbouring groups, follow the lanes.

@@ -111,7 +111,7 @@ class _GpuChooser(_Chooser):
         return fitting, False
 
     def pointwise(self) -> Schedule:
-        x_axes, r_axes = (), self.parallel
+        x_axes, r_axes = self.parallel[:0], self.parallel
         lanes, peeled = self.row_lanes(r_axes)
         if lanes < self.lanes and r_axes:
             lanes, peeled = self.lanes, True

@@ -78,7 +78,7 @@ class _ShaderPrinter:
         """Starts a turn's loads during the turn before. Returns the text of each."""
         if not (self.schedule.prefetches and self.in_registers):
             return {}
-        kernel, grid, names = self.kernel, self.grid, {}
+        kernel, grid, names = self.kernel, self.grid, dict[int, str]()
         direct = [
             at
             for at, value in enumerate(kernel.values)

@@ -63,9 +63,8 @@ def run() -> bool:
     findings = list(examine_all())
     for finding in findings:
         if finding.device:
-            print(
-                f"{finding}: ready, on {'; '.join([finding.device.name, *finding.device.workarounds])}"
-            )
+            notes = "; ".join([finding.device.name, *finding.device.workarounds])
+            print(f"{finding}: ready, on {notes}")
         else:
             print(f"{finding}: not available. {finding.problem}")
     if any(finding.device and finding.target == "vulkan" for finding in findings):

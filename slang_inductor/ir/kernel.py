@@ -94,6 +94,11 @@ class Kernel:
         """The scalar parameters, in order."""
         return tuple(value for value in self.values if isinstance(value, Scalar))
 
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """All of them, in order. A rewritten kernel may have them in another."""
+        return (*self.buffers, *self.sizes, *(scalar.name for scalar in self.scalars))
+
     @cached_property
     def checks(self) -> tuple[Check, ...]:
         return tuple(effect for effect in self.effects if isinstance(effect, Check))

@@ -52,7 +52,7 @@ class _CacheKey(CustomGraphPass):
 class _Choices(InductorChoices):
     @staticmethod
     def reduction_split_factor(*_: object, **__: object) -> int:
-        """Scans are split whatever `split_reductions` says. Our schedules do their own splitting."""
+        """Scans are split whatever `split_reductions` says. Our schedules split for themselves."""
         return 1
 
 
@@ -73,12 +73,13 @@ def _main_device(target: str, devices: set[torch.device]) -> torch.device:
     if (target == "cpu" and gpus) or (target == "cuda" and devices and not gpus):
         raise TargetError(
             f"The {target} target does not fit this graph, whose tensors are on "
-            f"{gpus[0] if gpus else 'cpu'}. Move them with .to({target!r}), or use the target 'auto'."
+            f"{gpus[0] if gpus else 'cpu'}. Move them with .to({target!r}), or use the "
+            "target 'auto'."
         )
     if target == "vulkan" and len(gpus) > 1:
         raise TargetError(
-            f"On the vulkan target a graph uses one GPU, and this one uses {gpus[0]} and {gpus[1]}. "
-            "Compile each device's part separately."
+            f"On the vulkan target a graph uses one GPU, and this one uses {gpus[0]} and "
+            f"{gpus[1]}. Compile each device's part separately."
         )
     return gpus[0] if gpus else torch.device("cpu")
 
@@ -106,7 +107,9 @@ def compile_graph(
             compilation.kind = "backward"
         elif not kwargs.get("is_inference"):
             compilation.kind = "forward"
-            compilation.first_saved_output = TracingContext.get().fw_metadata.num_forward
+            metadata = TracingContext.get().fw_metadata
+            assert metadata is not None
+            compilation.first_saved_output = metadata.num_forward
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
             return compile_fx_inner(*args, **kwargs)
 

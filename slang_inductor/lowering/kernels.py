@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sympy
 from torch._inductor.scheduler import BaseSchedulerNode, SchedulerNode
@@ -39,7 +40,7 @@ def origin_of(nodes: Iterable[BaseSchedulerNode]) -> Origin:
     graph_nodes: list[Node] = sorted({each for node in nodes for each in node.node.get_origins()})
     ops, lines = [], []
     for each in graph_nodes:
-        op = each.meta.get("original_aten") or each.target
+        op: Any = each.meta.get("original_aten") or each.target
         if each.op == "call_function" and not getattr(op, "is_view", False):
             ops.append(getattr(op, "overloadpacket", op).__name__.strip("_"))
             lines += _FRAME.findall(each.meta.get("stack_trace") or "")[-1:]
@@ -98,7 +99,7 @@ def trace(
     transposed: Container[SchedulerNode],
     apart: Container[SchedulerNode] = (),
 ) -> Launch | None:
-    """Raises NotFusable unless what passes between the nodes in `apart` and the others stays in its place."""
+    """Raises NotFusable unless what passes between `apart` and the others stays in its place."""
     upright = (node for node in nodes if node not in transposed)
     device, (rows, row_size) = max(upright, key=lambda node: node.is_reduction()).group
     if rows * row_size == 0:

@@ -52,6 +52,9 @@ def write_node(scheduler: Scheduler, node: BaseSchedulerNode) -> None:
 class RegionWriter:
     def __init__(self, graph_plan: GraphPlan, segment: PlannedSegment) -> None:
         self._graph_plan, self._segment = graph_plan, segment
+        device = context.current().vulkan_for
+        assert device is not None
+        self._device = device
         self._symbols = Symbols(Builder(), {})
         self._launches: dict[int, Launch] = {
             at: launch
@@ -68,7 +71,7 @@ class RegionWriter:
         return tuple(map(self._symbols.index, expressions))
 
     def _step(self, launch: Launch) -> str:
-        kernel = Module.current().kernel([launch], context.current().vulkan_for)
+        kernel = Module.current().kernel([launch], self._device)
         places = map(storage.locate, launch.buffers)
         buffers = tuple((root, self._symbols.index(offset)) for root, offset in places)
         return f"Step({kernel}, {buffers!a}, {self._indices(launch.sizes)!a})"
@@ -95,7 +98,7 @@ class RegionWriter:
             "keeps_weights": self._graph_plan.keeps_weights,
         }
         listed = "".join(f"\n  {name}={value!a}," for name, value in fields.items())
-        place = module.device(context.current().vulkan_for)
+        place = module.device(self._device)
         runner = module.define(
             "segment", f"slang_graph.segment({place}, Segment(steps={{{steps}}},{listed}))"
         )

@@ -112,7 +112,7 @@ class GraphPlan:
         first = self._compilation.first_saved_output
         if first is None:
             return set()
-        saved, seen = set(), set()
+        saved, seen = set[str](), set[str]()
         for at, output in enumerate(V.graph.graph_outputs):
             if output.has_tensor_output():
                 root, offset = storage.locate(output.get_name())

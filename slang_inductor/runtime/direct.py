@@ -19,6 +19,9 @@ from slang_inductor.tuning.site import Site
 Run = Callable[[Sequence[int], tuple[Any, ...]], None]
 """Takes the addresses of the buffers, then the sizes and scalars."""
 
+_Batches = tuple[list[int], list[tuple[Run, list[int], range]]]
+"""Which of the kernel's parameters the shader takes; then each launch, its groups and its words."""
+
 _REMEMBERED_SIZES = 1024
 _SCRATCH_ALIGNMENT = 256
 # CUDA passes at most 4 KiB of arguments.
@@ -119,15 +122,15 @@ class Launcher(Variants):
 
 
 class BatchLauncher(Launcher):
-    """Runs one kernel on many sets of tensors. `hints` has each set's size, if the kernel has one."""
+    """Runs one kernel on many sets of tensors. `hints` has each set's size, if there is one."""
 
     def __init__(
         self, device: DirectDevice, hints: tuple[int, ...], kernel: Kernel, policy: Policy
     ) -> None:
         super().__init__(device, hints, kernel, policy)
-        self._words = len(kernel.buffers) + len(kernel.sizes) + len(kernel.scalars)
-        self._capacity = 1 << max(_WORDS_IN_A_BATCH // (self._words + 1), 1).bit_length() - 1
-        self._batches: dict[frozenset[str], list[tuple[Run, list[int], range]]] = {}
+        fitting = _WORDS_IN_A_BATCH // (len(kernel.parameters) + 1)
+        self._capacity = 1 << max(fitting, 1).bit_length() - 1
+        self._batches: dict[frozenset[str], _Batches] = {}
 
     def expected_programs(self, with_candidates: bool) -> list[Program]:
         return [self._program(ALIGNED)]
@@ -160,21 +163,23 @@ class BatchLauncher(Launcher):
         misaligned = ALIGNED if aligned else self._misaligned(addresses)
         if misaligned not in self._batches:
             self._batches[misaligned] = self._bind_batches(self._program(misaligned), count)
-        words: list[Any] = [0] * (self._words * (count + self._capacity))
-        columns = (
+        columns, launches = self._batches[misaligned]
+        given = [
             each[n::width]
             for each, width in zip((addresses, sizes, scalars), widths, strict=True)
             for n in range(width)
-        )
+        ]
+        words: list[Any] = [0] * (len(columns) * (count + self._capacity))
         for position, column in enumerate(columns):
-            words[position : count * self._words : self._words] = column
-        for run, starts, part in self._batches[misaligned]:
+            words[position : count * len(columns) : len(columns)] = given[column]
+        for run, starts, part in launches:
             run(starts, tuple(words[part.start : part.stop]))
             for observer in observers:
                 observer.launch(self, self._program(misaligned))
 
-    def _bind_batches(self, program: Program, count: int) -> list[tuple[Run, list[int], range]]:
+    def _bind_batches(self, program: Program, count: int) -> _Batches:
         [dispatch], [function] = program.dispatches, self.device.load(program.shaders)
+        columns = [*map(self.kernel.parameters.index, dispatch.kernel.parameters)]
         batches = []
         for first in range(0, count, self._capacity):
             sizes = (self.hints or (1,) * count)[first : first + self._capacity]
@@ -183,9 +188,9 @@ class BatchLauncher(Launcher):
             )
             *starts, total = itertools.accumulate(groups, initial=0)
             starts += [_NO_GROUP] * (self._capacity - len(starts))
-            part = range(first * self._words, (first + self._capacity) * self._words)
+            part = range(first * len(columns), (first + self._capacity) * len(columns))
             batches.append((self.device.bind(function, dispatch, total, sum(sizes)), starts, part))
-        return batches
+        return columns, batches
 
 
 class _DirectSite(Site):
@@ -208,9 +213,8 @@ class _DirectSite(Site):
         part = self._launcher.reach(buffer, self.sizes, range(-origin, storage.nbytes() - origin))
         # A tensor of its own, so that writing to it leaves the version of the user's as it was.
         alias = torch.empty(0, dtype=self.dtype(buffer), device=tensor.device)
-        return alias.set_(
-            storage, (origin + part.start) // itemsize if part else 0, [len(part) // itemsize]
-        )
+        first = (origin + part.start) // itemsize if part else 0
+        return alias.set_(storage, first, [len(part) // itemsize], [1])
 
     def run(self, program: Program) -> None:
         self._launcher.bind(program, self.sizes)(self.addresses, self.values)

@@ -1,4 +1,4 @@
-"""Lets `explain`, `autotune` and their kin watch compiled code. A backward may run on any thread."""
+"""Lets `explain`, `autotune` and their kin watch compiled code, on whichever thread it runs."""
 
 import contextlib
 from collections.abc import Iterator, Sequence

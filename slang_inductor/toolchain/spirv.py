@@ -85,4 +85,6 @@ class SpirvToolchain(Toolchain):
         defines = (f"-D{name}" for name in ("VULKAN", *self.defines))
         # The driver optimises anyway, and Slang's optimiser would fold floats before our edit.
         flags = ("-target", "spirv", "-O0", *defines, *COMMON_FLAGS)
+        # A driver may ignore the hint to unroll, and then keeps a thread's arrays in memory.
+        flags += ("-Dunroll=ForceUnroll",)
         return with_ieee_arithmetic(slang.translate(shader.source, flags), self.controls)

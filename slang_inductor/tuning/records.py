@@ -81,7 +81,8 @@ class Records:
         if key not in known:
             for other in known:
                 self._warn(
-                    f"records for {other.device} with {other.compiler}: this is {key.device} with {key.compiler}"
+                    f"records for {other.device} with {other.compiler}: "
+                    f"this is {key.device} with {key.compiler}"
                 )
             return None
         try:

@@ -25,7 +25,7 @@ _WATCH_SECONDS = 0.5
 
 
 def device_uuid(index: int) -> bytes:
-    return bytes(torch.cuda.get_device_properties(index).uuid.bytes)
+    return bytes(torch.cuda.get_device_properties(index).uuid.bytes)  # type: ignore[attr-defined]
 
 
 class CudaSide(Side):
@@ -45,9 +45,6 @@ class CudaSide(Side):
             )
             self._last_use = checked(
                 driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-            )
-            self._rescue = checked(
-                driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             )
         threading.Thread(target=self._watch, name="slang-vulkan-watchdog", daemon=True).start()
 
@@ -144,9 +141,8 @@ class CudaSide(Side):
                 self._queue.completed()
         except api.DeviceLost as error:
             _log.error("%s", error)
-        signal = driver.CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS()
-        signal.params.fence.value = self._queue.submitted + 1
-        with self._context.current():
-            checked(
-                driver.cuSignalExternalSemaphoresAsync([self._cuda_done], [signal], 1, self._rescue)
-            )
+        # CUDA cannot give the signal: its calls block behind the thread that waits for the stream.
+        signal = vk.VkSemaphoreSignalInfo(
+            semaphore=self._queue.done, value=self._queue.submitted + 1
+        )
+        lib.vkSignalSemaphore(self._device, ffi.addressof(signal))

@@ -150,7 +150,7 @@ class VulkanDevice(Device):
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """Makes the device this thread's, and orders its stream after the device's earlier users."""
+        """Makes the device this thread's, and orders its stream after the earlier users."""
         if os.getpid() != self._process:
             raise TargetError("Vulkan does not survive a fork. Start the process with 'spawn'.")
         with self._lock:

@@ -45,7 +45,7 @@ def save(device: VulkanDevice, transfer: Transfer) -> None:
 def saved_place(tensor: torch.Tensor) -> tuple[Allocation, int] | None:
     if (saved := _saved.get(id(tensor.untyped_storage()))) is None:
         return None
-    return saved.allocation, saved.origin + tensor.storage_offset() * tensor.element_size()
+    return saved.allocation, saved.origin + int(tensor.storage_offset()) * tensor.element_size()
 
 
 def fetch(tensors: Iterable[torch.Tensor]) -> None:
@@ -101,7 +101,7 @@ _weights: weakref.WeakValueDictionary[tuple[int, VulkanDevice], Weight] = (
 
 
 def can_stay(tensor: torch.Tensor) -> bool:
-    """Buffers such as BatchNorm's statistics change, and inference tensors do, with no new version."""
+    """Buffers such as BatchNorm's statistics, and inference tensors, change with no new version."""
     return isinstance(tensor, torch.nn.Parameter) and not tensor.is_inference()
 
 
@@ -126,7 +126,7 @@ def _watch_optimizers() -> None:
     @torch.compiler.disable
     def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         stepped = {id(each) for group in optimizer.param_groups for each in group["params"]}
-        for (parameter, _), known in list(_weights.items()):
+        for (parameter, _device), known in list(_weights.items()):
             known.stale |= parameter in stepped
 
     register_optimizer_step_post_hook(after_step)

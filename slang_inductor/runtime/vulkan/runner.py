@@ -1,4 +1,4 @@
-"""Carries out a segment's plan. A wrapper module calls `begin`, `run` for each region, and `end`."""
+"""Carries out a segment's plan. A wrapper calls `begin`, `run` for each region, and `end`."""
 
 import functools
 import weakref

@@ -65,7 +65,6 @@ public T rsqrt(T x) {
 // 3 ulp.
 public T hypot(T x, T y) {
     __target_switch {
-    case cuda: __intrinsic_asm "hypot";
     case cpp: __intrinsic_asm LIBM(hypot);
     default:
         let n = within(atLeast(abs(x), abs(y)).exponent(), T.MAX_EXPONENT - 1);

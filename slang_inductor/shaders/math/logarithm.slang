@@ -64,7 +64,9 @@ public T log(T x) {
 // 3 ulp, and exact for powers of two.
 public T log2(T x) {
     __target_switch {
+#if IS_FLOAT
     case cuda: __intrinsic_asm "log2";
+#endif
     default:
         T n;
         let reduced = log1pReduced(reduceByTwo(x, n));

@@ -58,7 +58,6 @@ public T erf(T x) {
 // 5 ulp.
 public T erfc(T x) {
     __target_switch {
-    case cuda: __intrinsic_asm "erfc";
     case cpp: __intrinsic_asm LIBM(erfc);
     default:
         // Scaled up meanwhile, so that a result near underflow is rounded only once.
