@@ -70,6 +70,12 @@ def vulkan(request):
     return present(request.param)
 
 
+@pytest.fixture(params=["vulkan", "cuda", "vulkan-cuda"])
+def gpu(request):
+    """The targets that run the GPU schedules."""
+    return present(request.param)
+
+
 @pytest.fixture
 def cpu():
     return present("cpu")

@@ -1,5 +1,6 @@
 """Every legal schedule gives eager's answer: kernels, sizes and schedules are drawn."""
 
+import contextlib
 import dataclasses
 import os
 
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 from support import present, run_python, whole
 from torch._inductor.utils import fresh_cache
 
+from slang_inductor.codegen import heuristics
+from slang_inductor.ir import Range
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule, can_split
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.tuning.search import Outcome
@@ -65,15 +68,27 @@ def draw_schedule(draw, kernel, device):
     schedule = Schedule(
         (*parallel,), (*reduced,), "r", lanes, one_of(1, 2, 3, 4), threads // r_threads, r_threads
     )
+    if r_threads == threads and not (kernel.scans or device.serial) and one_of(False, True):
+        schedule = dataclasses.replace(schedule, r_threads=one_of(3, 6) * device.subgroup_size)
     if kernel.column_sums or (kernel.reduced and one_of(False, False, False, True)):
         return dataclasses.replace(schedule, resident=one_of(1, 2), prefetches=one_of(False, True))
     part = one_of(None, 2 * schedule.r_per_trip, 37) if can_split(kernel) else None
-    wish = one_of({}, {"lanes_along": "x"}, {"peeled": True})
-    try:
-        dataclasses.replace(schedule, **wish).check(kernel, device)
-    except IllegalSchedule:
-        wish = {}
-    return dataclasses.replace(schedule, part=part, **wish)
+    one_row = {"x_threads": 1, "r_threads": max(threads, 2), "part": None}
+    wishes = [
+        {"part": part},
+        {"part": part, "lanes_along": "x"},
+        {"part": part, "lanes_along": "x", "staged": True},
+        {"part": part, "peeled": True},
+        {**one_row, "chained": True},
+        {**one_row, "r_threads": 2 * threads, "cluster": 2, "peeled": one_of(False, True)},
+        {**one_row, "r_threads": 8 * threads, "cluster": 8},
+    ]
+    legal = []
+    for wish in wishes:
+        with contextlib.suppress(IllegalSchedule):
+            dataclasses.replace(schedule, **wish).check(kernel, device)
+            legal.append(dataclasses.replace(schedule, **wish))
+    return one_of(*legal)
 
 
 def check_drawn_schedules(target):
@@ -104,13 +119,17 @@ def check_drawn_schedules(target):
 
 
 def redrawing(compiled, draw):
-    """Has each kernel of the call take a newly drawn schedule."""
+    return rescheduled(compiled, lambda kernel, device: draw_schedule(draw, kernel, device))
+
+
+def rescheduled(compiled, choose):
+    """Has each kernel of the call take a newly chosen schedule."""
 
     class Redraw(Observer):
         inspects = True
 
         def inspect(self, kernel, variant, site):
-            schedule = draw_schedule(draw, kernel.kernel, kernel.device.capabilities)
+            schedule = choose(kernel.kernel, kernel.device.capabilities)
             variant.outcome = Outcome(schedule, 0, 0)
             return super().inspect(kernel, variant, site)
 
@@ -140,4 +159,42 @@ def test_drawn_schedules_at_other_subgroup_sizes(bits, subgroup_size):
 
 def test_an_illegal_schedule_names_its_rule():
     with pytest.raises(IllegalSchedule, match="thread counts are powers of two"):
-        Schedule((), ("a",), r_threads=48)
+        Schedule((), ("a",), x_threads=48)
+
+
+def check_with(target, fn, *args, dynamic=False, **changes):
+    """Runs the function's one kernel under the heuristic's schedule, changed."""
+
+    def choose(kernel, device):
+        sizes = dict.fromkeys(kernel.sizes, Range(0, 2**12))
+        return dataclasses.replace(heuristics.choose(kernel, sizes, device), **changes)
+
+    with fresh_cache():
+        compiled = rescheduled(target.compile(fn, dynamic=dynamic), choose)
+        [kernel] = target.check(fn, *args, compiled=compiled).kernels
+    return kernel.source
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
+@pytest.mark.parametrize("shape", [(128, 64), (200, 72)], ids=str)
+def test_a_transpose_through_shared_memory(gpu, shape, dtype):
+    args = whole(*shape, dtype=dtype), *(whole(*shape[::-1], dtype=dtype) for _ in "yz")
+    source = check_with(gpu, lambda x, y, z: x + y.t() * z.t(), *args, staged=True)
+    assert source.count("turnAcross") == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(1, 40_000), (3, 4099)], ids=str)
+def test_a_chained_scan(gpu, monkeypatch, shape, dtype):
+    # No driver promises it on Vulkan, but those that we test on start their groups in order.
+    able = dataclasses.replace(gpu.runtime.capabilities, forward_progress=True)
+    monkeypatch.setattr(gpu.runtime, "capabilities", able)
+    chain = {"chained": True, "part": None, "x_threads": 1, "r_threads": 64, "steps": 2}
+    assert "lookBack" in check_with(gpu, lambda x: x.cumsum(1), whole(*shape, dtype=dtype), **chain)
+
+
+def test_a_row_of_three_subgroups(gpu):
+    shape = {"x_threads": 2, "r_threads": 3 * gpu.runtime.capabilities.subgroup_size, "steps": 2}
+    args = whole(70, 768), whole(70, 768)
+    check_with(gpu, norm_backward, *args, **shape)
+    check_with(gpu, FUNCTIONS["softmax"], *args, **shape)

@@ -20,11 +20,6 @@ from slang_inductor.tuning import candidates, records
 TUNE = {"mode": "max-autotune-no-cudagraphs"}
 
 
-@pytest.fixture(params=["vulkan", "cuda", "vulkan-cuda"])
-def gpu(request):
-    return present(request.param)
-
-
 @pytest.fixture(autouse=True)
 def tuning_file(tmp_path, monkeypatch):
     monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))

@@ -161,19 +161,6 @@ class BodyPrinter:
             ):
                 yield
 
-    def fetch_transposed(self, place: Place, at: int, load: Load, first_step: str) -> None:
-        """Loads each lane's steps at once."""
-        name, count = self._name(at) + "_t", place.lanes.count
-        packet = f"Packet<{element_type(load.dtype)}, {place.steps}>"
-        self.out.line(f"{packet} {name}{f'[{count}]' if count > 1 else ''};")
-        first = Place(place.lanes, place.names, position=first_step, guard=place.guard)
-        with self.step_loop(first), self.lane_loop(first):
-            index = self.index(load.index, place.names, place.lanes)
-            self.out.line(
-                f"{name}{place.at_lane} = args.{load.buffer}.loadWide<{place.steps}>({index});"
-            )
-        place.names[at] = f"{name}{place.at_lane}[step]"
-
     def declare(self, place: Place, values: Sequence[int], print: bool = True) -> dict[int, str]:
         """Makes room for values in every step and lane. Returns the text of each."""
         names = {}
@@ -181,7 +168,7 @@ class BodyPrinter:
             form = self._whole_form(at, place)
             by_lane = at in place.lanes.varying and not form
             shape = f"[{place.steps}]" * (place.steps > 1) + f"[{place.lanes.count}]" * by_lane
-            name = self._name(at) + place.tag
+            name = self.name(at) + place.tag
             if print:
                 self.out.line(
                     f"{form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};"
@@ -205,8 +192,8 @@ class BodyPrinter:
             if at in kept:
                 self.out.line(f"{kept[at].removesuffix('[lane]' * (at in whole))} = {text};")
             else:
-                self.out.line(f"let {self._name(at)} = {text};")
-                names[at] = self._name(at) + "[lane]" * (at in whole)
+                self.out.line(f"let {self.name(at)} = {text};")
+                names[at] = self.name(at) + "[lane]" * (at in whole)
 
         once = [e for e in work.effects if isinstance(e, Check) and e.condition not in varying]
         wide = [
@@ -247,7 +234,7 @@ class BodyPrinter:
         in_scope = (at for at in needed if at in kept or (not nested and at not in per_lane))
         place.names.update({at: names[at] for at in in_scope})
 
-    def _name(self, at: int) -> str:
+    def name(self, at: int) -> str:
         match self.kernel.values[at]:
             case Load(_, buffer):
                 return f"{buffer}_{at}"

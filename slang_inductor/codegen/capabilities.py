@@ -12,6 +12,10 @@ class Capabilities:
     """How many groups run side by side, counting one for each multiprocessor."""
     wide_atomics: bool = False
     """Whether one instruction adds to four neighbouring floats."""
+    max_cluster: int = 1
+    """How many groups can reach each other's shared memory."""
+    forward_progress: bool = False
+    """Whether a group may wait for those that come before it in the grid."""
 
     @property
     def serial(self) -> bool:

@@ -27,7 +27,8 @@ class _FoldPrinter:
     ) -> None:
         """Merges each of a thread's `count` states with those of the threads along r, or x."""
         schedule = self.schedule
-        members, others = (schedule.r_threads, schedule.x_threads)[:: 1 if along_r else -1]
+        threads = schedule.r_threads // schedule.cluster, schedule.x_threads
+        members, others = threads[:: 1 if along_r else -1]
         if members == 1:
             return
         stride = others if along_r == self.grid.by_column else 1
@@ -36,6 +37,9 @@ class _FoldPrinter:
         at_once = max(n for n in range(1, count + 1) if count % n == 0 and n <= max(room, 1))
         team = f"{kind}, {count}, {at_once}, {schedule.threads}, {stride}, {members}"
         self.line(f"reduceAcross<{team}>({array}, thread);")
+        if schedule.cluster > 1:
+            team = f"{kind}, {count}, {schedule.cluster}"
+            self.line(f"reduceAcrossCluster<{team}>({array}, thread, int(rank));")
 
 
 class Reductions(_FoldPrinter):
@@ -120,9 +124,20 @@ class Scans(_FoldPrinter):
             if schedule.r_threads > 1:
                 team = f"{kind}, {schedule.threads}, {schedule.r_threads}, {schedule.lanes}"
                 with self.body.step_loop(place, guarded=False):
-                    first = f"r == {self.grid.text(Index.of('rThread') * schedule.lanes)}"
+                    start = Index.of("trip" if schedule.chained else 0) * schedule.r_per_trip
+                    first = f"r == {self.grid.text(start + Index.of('rThread') * schedule.lanes)}"
                     self.line(f"scanAcross<{team}>({items}, carry_{at}, {first}, thread);")
+            if schedule.chained:
+                self._print_look_back(place, at, item)
             self.body.name_state(place.names, at, item)
+
+    def _print_look_back(self, place: Place, at: int, item: str) -> None:
+        [links] = [e for e in self.kernel.effects if isinstance(e, Store) and e.value == at]
+        chain = f"args.{links.buffer}, {self.grid.text(links.index)}, trip"
+        self.line(f"let before_{at} = lookBack({chain}, carry_{at}, thread);")
+        with self.body.out.block("if (trip > 0)"), self.body.step_loop(place):
+            with self.body.lane_loop(place):
+                self.line(f"{item} = before_{at}.merge({item});")
 
     def _print_item(self, place: Place, at: int, item: str, names: dict[int, str]) -> None:
         scan, by_column = self.kernel.scans[at], self.grid.by_column

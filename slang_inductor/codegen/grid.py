@@ -52,22 +52,26 @@ class GridPrinter:
             decoded = f"{element_type(scalar.dtype)}.decode(args.{scalar.name})"
             line(f"{value_type(scalar.dtype)} {scalar.name} = {decoded};")
         within = " - passed.start(item)" * bool(tiling.batch)
-        line(f"let group = {self.integer}(groupIndex(id){within});")
+        line(f"var group = {self.integer}(groupIndex(id){within});")
         line(f"if (isSurplus(group, {self.text(tiling.groups)})) return;")
+        if tiling.backwards and tiling.groups.constant != 1:
+            line(f"group = {self.text(tiling.groups - 1)} - group;")
 
         # Neighbouring threads, and neighbouring groups, follow the lanes.
         line("let thread = threadIndex();")
         threads = [("xThread", schedule.x_threads), ("rThread", schedule.r_threads)]
-        self._print_digits("thread", [(n, Index.of(size)) for n, size in threads], self.by_column)
         groups = [("xGroup", tiling.x_groups)]
         groups += [(axis.name, axis.size) for axis in self.kernel.parallel[:-1]]
         groups += [("trip", tiling.trips)] * tiling.spread
-        self._print_digits("group", groups, self.by_column or not tiling.spread)
+        groups = groups if self.by_column or not tiling.spread else groups[::-1]
+        clustered = schedule.cluster > 1
+        self._print_digits("group", [("rank", Index.of(schedule.cluster))] * clustered + groups)
+        member = f"thread + rank * {schedule.threads}" if clustered else "thread"
+        digits = [(name, Index.of(size)) for name, size in threads]
+        self._print_digits(f"{self.integer}({member})", digits[:: 1 if self.by_column else -1])
 
-    def _print_digits(self, number: str, digits: list[tuple[str, Index]], in_order: bool) -> None:
-        """Splits a number into digits with these ranges, the lowest first if `in_order`."""
-        digits = digits if in_order else digits[::-1]
-        rest = number if number == "group" else f"{self.integer}({number})"
+    def _print_digits(self, rest: str, digits: list[tuple[str, Index]]) -> None:
+        """Splits a number into digits with these ranges, the lowest first."""
         for at, (name, size) in enumerate(digits):
             if size.constant == 1:
                 self.out.line(f"const {self.integer} {name} = 0;")

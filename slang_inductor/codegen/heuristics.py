@@ -2,7 +2,7 @@
 
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
-from slang_inductor.codegen.schedule import Schedule, can_split
+from slang_inductor.codegen.schedule import Schedule, can_chain, can_cluster, can_split
 from slang_inductor.codegen.traffic import Traffic
 from slang_inductor.ir import Facts, Kernel, Load, Scope
 
@@ -170,6 +170,10 @@ class _GpuChooser(_Chooser):
                 trip = threads * steps * lanes
                 parts = max(parts, 4 * self.threads_to_fill // (threads * self.row_count))
                 part = _ceil_div(self.row_size, parts * trip) * trip
+        if part and can_chain(self.kernel, self.device):
+            return Schedule(
+                self.parallel, self.reduced, "r", lanes, steps, 1, threads, chained=True
+            )
         x_threads = min(self.group // 2 // threads, _power_above(self.row_count))
         x_threads = max(x_threads, self.device.subgroup_size // threads, 1)
         return Schedule(

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from slang_inductor.codegen import folds, states
+from slang_inductor.codegen import folds, states, transposes
 from slang_inductor.codegen.body import BodyPrinter, Place, Work
 from slang_inductor.codegen.grid import GridPrinter, conjunction
 from slang_inductor.codegen.shader import Shader
@@ -14,6 +14,7 @@ from slang_inductor.ir import Effect, Index, Load, Scope
 
 # A module is imported if the text mentions it, since Slang's time grows with what it links.
 _OPTIONAL_IMPORTS = {
+    "chain": r"lookBack",
     "group": r"Across|IMergeable",
     "integer": r"\b(integer\.|quot\(|rem\()",
     "math": r"\b(math|quick)\.",
@@ -28,7 +29,8 @@ def print_shader(tiling: Tiling) -> Shader:
     optional = [module for module, use in _OPTIONAL_IMPORTS.items() if re.search(use, code)]
     modules = sorted(["elements", "launch", "storage", *optional])
     imports = "".join(f"import {module};\n" for module in modules)
-    return Shader(kernel.name, f"{imports}\n{code}", schedule.threads, schedule.resident)
+    source = f"{imports}\n{code}"
+    return Shader(kernel.name, source, schedule.threads, schedule.resident, schedule.cluster)
 
 
 class _ShaderPrinter:
@@ -189,7 +191,7 @@ class _ShaderPrinter:
             if not isinstance(load, Load) or not (one_row or "x" in kernel.dependence[at]):
                 continue
             if self.tiling.is_transposed(load):
-                self.body.fetch_transposed(place, at, load, self.grid.position(step=False))
+                transposes.fetch(self.body, self.grid, place, at, load)
             elif unavailable.isdisjoint(kernel.closure([at], known=place.names)):
                 loads.append(at)
         self.body.print(place, Work(loads, keep=loads))

@@ -9,7 +9,7 @@ from slang_inductor.codegen.flatten import flatten
 from slang_inductor.codegen.printer import print_shader
 from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.codegen.split import Scratch, Split, is_merge, split
+from slang_inductor.codegen.split import Scratch, Split, chain_scans, is_auxiliary, split
 from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.ir import Facts, Index, Kernel, range_of
 
@@ -60,15 +60,18 @@ def generate(
     flat = rewrites.relax_before_rounding(flat)
 
     def tile(piece: Kernel) -> Tiling:
-        return Tiling(piece, schedule, sizes, device, misaligned, not kernel.reduced, batch)
+        spread = schedule.chained or not kernel.reduced
+        return Tiling(piece, schedule, sizes, device, misaligned, spread, batch)
 
     if flat.column_sums:
         pieces = split_columns(flat, tile(flat).x_groups)
+    elif schedule.chained:
+        pieces = chain_scans(flat, schedule)
     else:
         pieces = Split([flat]) if schedule.part is None else split(flat, schedule)
     dispatches: list[Dispatch] = []
     for piece in pieces.kernels:
-        if is_merge(piece):
+        if is_auxiliary(piece):
             unsplit = heuristics.choose(piece, sizes, device, may_split=False)
             dispatches += generate(piece, sizes, device, misaligned, unsplit).dispatches
         else:

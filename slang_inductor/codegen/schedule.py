@@ -51,6 +51,12 @@ class Schedule:
     """Starts only this many groups for each processor. They take the rows in turns."""
     prefetches: bool = False
     """Loads each turn's rows during the turn before."""
+    staged: bool = False
+    """Loads that run along r pass through shared memory, so that whole subgroups follow them."""
+    cluster: int = 1
+    """A row's threads are this many groups, which reach each other's shared memory."""
+    chained: bool = False
+    """Each trip of a scan has its own group, which waits for the totals of the earlier ones."""
 
     def __str__(self) -> str:
         words = [
@@ -61,15 +67,26 @@ class Schedule:
             f"parts of {self.part}" * bool(self.part),
             f"{self.resident} resident" * bool(self.resident),
             "prefetched" * self.prefetches,
+            "staged" * self.staged,
+            f"in clusters of {self.cluster}" * (self.cluster > 1),
+            "chained" * self.chained,
         ]
         return ", ".join(filter(None, words))
 
     def __post_init__(self) -> None:
-        self._require(self.lanes > 0 and self.steps > 0, "lanes and steps are positive")
+        counts = self.lanes, self.steps, self.x_threads, self.r_threads, self.cluster
+        self._require(min(counts) > 0, "counts are positive")
         self._require(
-            _is_power_of_two(self.x_threads) and _is_power_of_two(self.r_threads),
-            "thread counts are powers of two",
+            _is_power_of_two(self.x_threads)
+            and (self.lanes_along == "r" or _is_power_of_two(self.r_threads)),
+            "thread counts are powers of two, except along a row's lanes",
         )
+        self._require(self.lanes_along == "x" or not self.staged, "only columns are staged")
+        if self.cluster > 1 or self.chained:
+            alone = self.lanes_along == "r" and self.x_threads == 1
+            self._require(alone and not (self.part or self.resident), "groups share a whole row")
+            several = self.r_threads > self.cluster and self.r_threads % self.cluster == 0
+            self._require(several, "the groups of a row are alike, and have several threads")
         self._require(self.lanes_along == "r" or not self.peeled, "only rows are peeled")
         self._require(self.part is None or self.part > 1, "a part has several elements")
         if self.resident is not None or self.prefetches:
@@ -78,7 +95,8 @@ class Schedule:
 
     @property
     def threads(self) -> int:
-        return self.x_threads * self.r_threads
+        """In one group."""
+        return self.x_threads * self.r_threads // self.cluster
 
     @property
     def x_per_group(self) -> int:
@@ -96,9 +114,18 @@ class Schedule:
         self._require(not reduced or set(self.r_axes) == set(reduced), "r is what is reduced")
         self._require(self.part is None or can_split(kernel), "the kernel can be split")
         self._require(
-            device.subgroup_size <= self.threads <= device.max_threads,
+            self.threads % device.subgroup_size == 0 and self.threads <= device.max_threads,
             "a group is whole subgroups, within the device's limit",
         )
+        self._require(
+            _is_power_of_two(self.r_threads)
+            or (self.r_threads % device.subgroup_size == 0 and not kernel.scans),
+            "a row's threads are a power of two, or whole subgroups that reduce",
+        )
+        self._require(self.cluster <= device.max_cluster, "the device has such clusters")
+        self._require(self.cluster == 1 or can_cluster(kernel), "a cluster only reduces")
+        self._require(not self.chained or can_chain(kernel, device), "the scan can be chained")
+        self._require(not (device.serial and self.staged), "plain loops have no shared memory")
         self._require(device.serial or _is_power_of_two(self.lanes), "lanes are a power of two")
         self._require(not (device.serial and self.peeled), "plain loops need no peeling")
         self._require(bool(reduced) or not self.resident, "only rows are taken in turns")
@@ -115,3 +142,13 @@ class Schedule:
 def can_split(kernel: Kernel) -> bool:
     """A row's result may not overwrite something that its other parts have yet to read."""
     return bool(kernel.reductions or kernel.scans) and not kernel.overwrites_row_input
+
+
+def can_cluster(kernel: Kernel) -> bool:
+    return can_split(kernel) and not (kernel.scans or kernel.column_sums)
+
+
+def can_chain(kernel: Kernel, device: Capabilities) -> bool:
+    """A state travels as words, so it may have no padding."""
+    unpadded = (len({max(d.itemsize, 4) for d in s.dtypes}) == 1 for s in kernel.scans.values())
+    return device.forward_progress and bool(kernel.scans) and can_split(kernel) and all(unpadded)

@@ -12,3 +12,4 @@ class Shader:
     threads: int
     resident: int | None = None
     """How many groups must fit on one processor at once, if that matters."""
+    cluster: int = 1

@@ -41,8 +41,9 @@ class Split:
     scratch: list[Scratch] = field(default_factory=list)
 
 
-def is_merge(kernel: Kernel) -> bool:
-    return kernel.reduced[0].name == "part"
+def is_auxiliary(kernel: Kernel) -> bool:
+    """Whether it is a small kernel around those that follow the schedule, and needs its own."""
+    return not kernel.reduced or kernel.reduced[0].name == "part"
 
 
 class _Splitter:
@@ -172,3 +173,22 @@ def split(kernel: Kernel, schedule: Schedule) -> Split:
     else:
         splitter.split_reductions()
     return splitter.result
+
+
+def chain_scans(kernel: Kernel, schedule: Schedule) -> Split:
+    """Gives each scan the links through which its groups talk, and a kernel that clears them."""
+    new, result = Rewriter(kernel), Split()
+    new.copy_effects(kernel.effects)
+    trips = kernel.row_size.ceil_div(schedule.r_per_trip)
+    for at, scan in kernel.scans.items():
+        words = sum(max(dtype.itemsize // 4, 1) for dtype in scan.dtypes)
+        links = Scratch(f"scratch{len(result.scratch)}", DType.UINT64, kernel.rows * trips * words)
+        result.scratch.append(links)
+        post = Store(links.dtype, links.name, _X * trips, new.copy(at), None, Scope.TRIP, True)
+        new.effects.append(post)
+        clear = Builder()
+        zero = clear.constant(links.dtype, 0)
+        _store(clear, [links], Index.of("link"), [zero], Scope.ELEMENT)
+        result.kernels.append(clear.finish(f"{kernel.name}_clear", [Axis("link", links.size)], []))
+    result.kernels.append(new.finish(kernel.name, kernel.parallel, kernel.reduced))
+    return result

@@ -57,7 +57,16 @@ class Tiling:
     @property
     def groups(self) -> Index:
         parts = product(axis.size for axis in self.kernel.parallel[:-1])
-        return parts * self.x_groups * (self.trips if self.spread else 1)
+        return parts * self.x_groups * (self.trips if self.spread else self.schedule.cluster)
+
+    @property
+    def backwards(self) -> bool:
+        """Whether the groups start at the end, where the kernel before left the cache warm.
+
+        Reductions and vendor libraries run forwards, and what follows them is mostly pointwise.
+        """
+        folds = self.kernel.reductions or self.kernel.scans or self.kernel.column_sums
+        return not (folds or self.batch or self.device.serial)
 
     @property
     def single_trip(self) -> bool:

@@ -23,6 +23,7 @@ class Scope(enum.Enum):
     ELEMENT = "at each point of all axes"
     ROW = "once for each point of the parallel axes"
     COLUMN = "once for each point of the reduced axes"
+    TRIP = "once in each group of a chained scan, whose links start at the index"
 
     def __repr__(self) -> str:
         return f"Scope.{self.name}"

@@ -20,6 +20,7 @@ from slang_inductor.toolchain.cuda import CudaToolchain
 
 _MOST_ARGUMENT_BYTES = 32768
 _MOST_THREADS = 1024
+_PORTABLE_CLUSTER = 8
 _HEAD_START_CYCLES = 300_000
 
 
@@ -79,6 +80,8 @@ class CudaDevice(DirectDevice):
             _MOST_THREADS,
             properties.multi_processor_count,
             wide_atomics=properties.major >= 9,
+            max_cluster=_PORTABLE_CLUSTER if properties.major >= 9 else 1,
+            forward_progress=True,
         )
         self._context = Context(index)
         self._thread = _ThreadState(self._context)

@@ -46,7 +46,10 @@ class Variant:
     ) -> None:
         self._kernel, self._device, self._misaligned = owner.kernel, owner.device, misaligned
         self._sizes = dict(zip(self._kernel.sizes, classes, strict=True))
-        self._default = heuristics.choose(self._kernel, self._sizes, self._device.capabilities)
+        usable = self._device.capabilities
+        if owner.policy.deterministic:  # How far a chained scan looks back depends on timing.
+            usable = dataclasses.replace(usable, forward_progress=False)
+        self._default = heuristics.choose(self._kernel, self._sizes, usable)
         # A schedule decides the order in which a reduction rounds.
         fixed = owner.policy.deterministic and bool(self._kernel.reduced)
         self.tunable = not (fixed or self._device.capabilities.serial)

@@ -82,7 +82,7 @@ S reduceOne<S : IMergeable, let Threads : int, let Stride : int, let Count : int
     if (member % NEAR == 0) Partials.slots[first + member / NEAR * Stride] = state;
     GroupMemoryBarrierWithGroupSync();
 
-    static const int READERS = FAR < NEAR ? FAR : NEAR;
+    static const int READERS = (FAR & -FAR) < NEAR ? FAR & -FAR : NEAR;
     state = Partials.slots[first + member % READERS * Stride];
     for (int i = READERS; i < FAR; i += READERS)
         state = state.merge(Partials.slots[first + (i + member % READERS) * Stride]);
@@ -90,7 +90,8 @@ S reduceOne<S : IMergeable, let Threads : int, let Stride : int, let Count : int
 }
 
 // Merges each of N states over `Count` threads that lie `Stride` apart, and gives each thread the
-// results. Both are powers of two, and `merge` must commute. `AtOnce` states share their barriers.
+// results. Both are powers of two or whole subgroups, and `merge` must commute. `AtOnce` states
+// share their barriers.
 public void reduceAcross<
     S : IMergeable, let N : int, let AtOnce : int, let Threads : int, let Stride : int, let Count : int>(
     inout S states[N], int thread)
@@ -102,6 +103,52 @@ public void reduceAcross<
         several = reduceOne<Several<S, AtOnce>, Threads, Stride, Count>(several, thread);
         [unroll] for (int i = 0; i < AtOnce; i++) states[first + i] = several.states[i];
     }
+}
+
+#ifdef CUDA
+void clusterBarrier(bool publishes) { __intrinsic_asm "cluster_barrier($0)"; }
+void send<S>(__ref S place, S state, int group) { __intrinsic_asm "(*in_group($0, $2) = $1)"; }
+
+// Merges N states that are the same throughout each of a cluster's groups. This one is `rank`.
+public void reduceAcrossCluster<S : IMergeable, let N : int, let Groups : int>(
+    inout S states[N], int thread, int rank)
+{
+    typealias Inbox = Shared<Several<Several<S, N>, 1>, Groups>;
+    clusterBarrier(false);  // The others have started, and have read what an earlier call sent.
+    if (thread < Groups) send(Inbox.slots[rank].states[0].states, states, thread);
+    clusterBarrier(true);
+    var all = Inbox.slots[0];
+    [unroll] for (int i = 1; i < Groups; i++) all = all.merge(Inbox.slots[i]);
+    states = all.states[0].states;
+}
+#endif
+
+// A tile has N * X rows of R items. A thread gives item thread % R of the rows that lie X apart
+// from thread / R, and gets item thread / X of N neighbouring rows.
+public void turnAcross<T, let N : int, let X : int, let R : int>(inout T items[N], int thread)
+{
+    typealias Tile = Shared<T, N * X * R>;
+    GroupMemoryBarrierWithGroupSync();  // An earlier call may still be reading.
+    [unroll] for (int i = 0; i < N; i++)
+    {
+        // Rows are rotated, so that the threads that read together meet different banks.
+        let row = uint(i * X) + uint(thread) / R;
+        Tile.slots[row * R + (uint(thread) + row / N) % R] = items[i];
+    }
+    GroupMemoryBarrierWithGroupSync();
+    let x = uint(thread) % X;
+    [unroll] for (int i = 0; i < N; i++)
+        items[i] = Tile.slots[(x * N + i) * R + (uint(thread) / X + x) % R];
+}
+
+// Gives every thread the state of the first.
+public S broadcastAcross<S>(S state, int thread)
+{
+    typealias Slot = Shared<S[1], 1>;
+    GroupMemoryBarrierWithGroupSync();
+    if (thread == 0) Slot.slots[0][0] = state;
+    GroupMemoryBarrierWithGroupSync();
+    return Slot.slots[0][0];
 }
 
 // Scans the items of `Count` neighbouring threads in place. `carry` covers everything before

@@ -51,6 +51,9 @@ T* displace<T>(uint* start, int64_t bytes)
 
 T readConstant<T>(T* address) { __intrinsic_asm "__ldg($0)"; }
 
+T readVolatile<T>(T* address) { __intrinsic_asm "(*(volatile $TR*)$0)"; }
+void writeVolatile<T>(T* address, T value) { __intrinsic_asm "(*(volatile $T1*)$0 = $1)"; }
+
 // Returns what the memory held. The exchange happened if that is `expected`.
 T compareExchange<T>(T* address, T expected, T desired)
 {
@@ -196,6 +199,27 @@ public struct Buffer<E : IElement, let Constant : bool>
                 write<uint2, 8>(byte, uint2(w[i], w[i + 1]));
             else
                 writeSmall<N * E.BYTES>(byte, w[i]);
+        }
+    }
+
+    // For 8-byte words that another group writes, or reads, while the kernel runs.
+    public uint64_t loadCoherent(int64_t index)
+    {
+        let address = displace<uint64_t>(start, 8 * index);
+        __target_switch
+        {
+        case spirv: return compareExchange(address, 0ull, 0ull);
+        default: return readVolatile(address);
+        }
+    }
+
+    public void storeCoherent(int64_t index, uint64_t word)
+    {
+        let address = displace<uint64_t>(start, 8 * index);
+        __target_switch
+        {
+        case spirv: compareExchange(address, loadCoherent(index), word);
+        default: writeVolatile(address, word);
         }
     }
 

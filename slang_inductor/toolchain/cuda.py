@@ -42,9 +42,9 @@ class CudaToolchain(Toolchain):
         code = slang.translate(shader.source, self._flags)
         # Slang emits no bound, and a large group may then need more registers than exist.
         bounds = ", ".join(str(each) for each in (shader.threads, shader.resident) if each)
-        code = code.replace(
-            b"__global__ void", f"__global__ __launch_bounds__({bounds}) void".encode()
-        )
+        attributes = f"__launch_bounds__({bounds})"
+        attributes += f" __cluster_dims__({shader.cluster}, 1, 1)" * (shader.cluster > 1)
+        code = code.replace(b"__global__ void", f"__global__ void {attributes}".encode())
         # Eager rounds after every op, so a product must not fuse with the next op's sum.
         options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]
         nvrtc = self._nvrtc

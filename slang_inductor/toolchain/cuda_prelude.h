@@ -71,3 +71,16 @@ __device__ __forceinline__ void fail_check(bool is_index_error) {
     assert(!is_index_error && "index out of bounds");
     assert(false && "a check in the compiled graph failed");
 }
+
+// The same place in the shared memory of another group of the cluster.
+template <typename T>
+__device__ __forceinline__ T* in_group(T* place, int group) {
+    asm("mapa.u64 %0, %0, %1;" : "+l"(place) : "r"(group));
+    return place;
+}
+
+__device__ __forceinline__ void cluster_barrier(bool publishes) {
+    if (publishes) asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");
+    else asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+    asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");
+}

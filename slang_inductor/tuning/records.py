@@ -100,17 +100,17 @@ def _schedule(fields: dict[str, Any]) -> Schedule:
         **{**fields, "x_axes": tuple(fields["x_axes"]), "r_axes": tuple(fields["r_axes"])}
     )
     # Its numbers are printed into source code.
-    for name in ("lanes", "steps", "x_threads", "r_threads", "part", "resident"):
-        number = getattr(schedule, name)
-        if number is not None and (
-            type(number) is not int or number > _LARGEST_FIELD.get(name, 2**31)
-        ):
-            raise ValueError(f"{name} is {number!r}")
-    if schedule.lanes_along not in ("x", "r") or {
-        type(schedule.peeled),
-        type(schedule.prefetches),
-    } != {bool}:
-        raise ValueError("a field has the wrong type")
+    for name, value in dataclasses.asdict(schedule).items():
+        if name in ("peeled", "prefetches", "staged", "chained"):
+            fits = type(value) is bool
+        elif name in ("lanes", "steps", "x_threads", "r_threads", "part", "resident", "cluster"):
+            fits = value is None or (
+                type(value) is int and value <= _LARGEST_FIELD.get(name, 2**31)
+            )
+        else:
+            fits = name != "lanes_along" or value in ("x", "r")
+        if not fits:
+            raise ValueError(f"{name} is {value!r}")
     return schedule
 
 
