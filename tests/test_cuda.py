@@ -1,5 +1,7 @@
 """What is particular to CUDA tensors. Kernels are compiled for CUDA even where none can run."""
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from support import absent, assert_same, counting, present, whole
 from torch.profiler import ProfilerActivity, profile
 
 import slang_inductor as si
+from slang_inductor.codegen import heuristics
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.program import generate
 from slang_inductor.runtime.observer import Observer, observing
@@ -34,27 +37,48 @@ def a_bit_of_everything(x, which, counts):
     )
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
-)
-def test_nvrtc_compiles_the_gpu_schedules(cpu, dtype):
+def compile_for_cuda(cpu, compute_capability, device, fn, *args, **changes):
+    """Returns the Slang of the function's kernels, under the heuristic's schedules, changed."""
     try:
-        toolchain = CudaToolchain((8, 0) if dtype == torch.bfloat16 else (7, 5), warp_size=32)
+        toolchain = CudaToolchain(compute_capability, warp_size=32)
     except si.SlangError as error:
         absent("nvrtc", error)
     shaders = []
 
     class Regenerate(Observer):
         def launch(self, kernel, program):
-            program = generate(kernel.kernel, {}, Capabilities(32, 1024, 100))
-            shaders.extend(dispatch.shader for dispatch in program.dispatches)
+            schedule = dataclasses.replace(heuristics.choose(kernel.kernel, {}, device), **changes)
+            shaders.extend(generate(kernel.kernel, {}, device, schedule=schedule).shaders)
 
-    args = torch.rand(256, 1024).to(dtype), torch.arange(9), torch.arange(4, 99, dtype=torch.int8)
     with observing(Regenerate()):
-        cpu.compile(a_bit_of_everything)(*args)
-    assert len(shaders) > 5 and all(
-        cubin.startswith(b"\x7fELF") for cubin in toolchain.build(shaders)
-    )
+        cpu.compile(fn)(*args)
+    assert all(cubin.startswith(b"\x7fELF") for cubin in toolchain.build(shaders))
+    return [shader.source for shader in shaders]
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str
+)
+def test_nvrtc_compiles_the_gpu_schedules(cpu, dtype):
+    oldest = (8, 0) if dtype == torch.bfloat16 else (7, 5)
+    args = torch.rand(256, 1024).to(dtype), torch.arange(9), torch.arange(4, 99, dtype=torch.int8)
+    sources = compile_for_cuda(cpu, oldest, Capabilities(32, 1024, 100), a_bit_of_everything, *args)
+    assert len(sources) > 5
+
+
+@pytest.mark.parametrize(
+    ("fn", "changes", "call"),
+    [
+        (lambda x: x.softmax(1), {"r_threads": 1024, "cluster": 4}, "reduceAcrossCluster"),
+        (lambda x: x.flatten().cumsum(0), {}, "lookBack"),
+        (lambda x: x.t().contiguous(), {"staged": True}, "turnAcross"),
+    ],
+    ids=["cluster", "chain", "tile"],
+)
+def test_nvrtc_compiles_the_schedules_that_share(cpu, fn, changes, call):
+    hopper = Capabilities(32, 1024, 132, wide_atomics=True, max_cluster=8, forward_progress=True)
+    sources = compile_for_cuda(cpu, (9, 0), hopper, fn, torch.rand(256, 2**15), **changes)
+    assert call in sources[-1]
 
 
 def test_work_follows_the_current_stream(gpu):

@@ -13,8 +13,8 @@ from support import present, run_python, whole
 from torch._inductor.utils import fresh_cache
 
 from slang_inductor.codegen import heuristics
-from slang_inductor.ir import Range
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule, can_split
+from slang_inductor.ir import Range
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.tuning.search import Outcome
 
@@ -198,3 +198,12 @@ def test_a_row_of_three_subgroups(gpu):
     args = whole(70, 768), whole(70, 768)
     check_with(gpu, norm_backward, *args, **shape)
     check_with(gpu, FUNCTIONS["softmax"], *args, **shape)
+
+
+@pytest.mark.parametrize("width", [40_000, 4099])
+def test_a_row_shared_by_a_cluster(cuda, width):
+    if cuda.runtime.capabilities.max_cluster < 4:
+        pytest.skip("this GPU has no clusters")
+    shape = {"x_threads": 1, "r_threads": 4 * 256, "steps": 5, "cluster": 4, "part": None}
+    source = check_with(cuda, FUNCTIONS["softmax"], whole(70, width), whole(70, width), **shape)
+    assert "reduceAcrossCluster" in source

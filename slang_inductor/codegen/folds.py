@@ -135,9 +135,9 @@ class Scans(_FoldPrinter):
         [links] = [e for e in self.kernel.effects if isinstance(e, Store) and e.value == at]
         chain = f"args.{links.buffer}, {self.grid.text(links.index)}, trip"
         self.line(f"let before_{at} = lookBack({chain}, carry_{at}, thread);")
-        with self.body.out.block("if (trip > 0)"), self.body.step_loop(place):
-            with self.body.lane_loop(place):
-                self.line(f"{item} = before_{at}.merge({item});")
+        body = self.body
+        with body.out.block("if (trip > 0)"), body.step_loop(place), body.lane_loop(place):
+            self.line(f"{item} = before_{at}.merge({item});")
 
     def _print_item(self, place: Place, at: int, item: str, names: dict[int, str]) -> None:
         scan, by_column = self.kernel.scans[at], self.grid.by_column

@@ -1,5 +1,8 @@
 """Picks a schedule from how a kernel moves through memory. Nothing is timed."""
 
+from dataclasses import replace
+
+from slang_inductor.codegen import rewrites
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.schedule import Schedule, can_chain, can_cluster, can_split
@@ -11,7 +14,10 @@ _MOST_LANES = 8
 _THREADS_TO_FILL = 1024  # for each processor
 _BYTES_IN_FLIGHT = 64  # for each thread
 _ROW_REGISTERS = 32  # for each thread, beside those that the arithmetic needs
+_MOST_ROW_STEPS = 8
 _RESIDENT_THREADS = 512  # for each processor
+_RESIDENT_REGISTERS = 112  # for each of those, beside addresses and counters
+_TILE_THREADS = 16  # along each side
 _SHORTEST_PEELED_ROW = 64
 _LONGEST_SERIAL_SUM = 2048  # Rounding error grows with it.
 
@@ -47,6 +53,25 @@ def _power_dividing(number: int, most: int) -> int:
 
 def _clamp(number: int, least: int, most: int) -> int:
     return max(least, min(number, most))
+
+
+def _passes(kernel: Kernel) -> int:
+    """How often a row that is not kept in registers is read."""
+    needs: dict[int, list[int]] = {}
+    for at, state in kernel.reductions.items():
+        needs.setdefault(kernel.stages[at] - 1, []).extend(state.operands)
+    final = [at for e in kernel.effects if e.scope is Scope.ELEMENT for at in e.inputs()]
+    last = max([*needs, *(kernel.stages[at] for at in final)], default=0)
+    needs.setdefault(last, []).extend(final)
+    reduced = {axis.name for axis in kernel.reduced}
+    streams = {
+        at
+        for at, axes in enumerate(kernel.dependence)
+        if isinstance(kernel.values[at], Load) and axes & reduced
+    }
+    return sum(
+        not streams.isdisjoint(kernel.closure(roots, kernel.reductions)) for roots in needs.values()
+    )
 
 
 class _Chooser:
@@ -127,91 +152,115 @@ class _GpuChooser(_Chooser):
         return Schedule(x_axes, r_axes, "r", lanes, steps, 1, threads, peeled)
 
     def transpose(self) -> Schedule | None:
-        """Each thread turns a square block around in its registers."""
+        """Each thread turns a block around in its registers. Large tiles are staged first."""
         if not (crossing := self.crossing_axes()):
             return None
         stored, loaded = crossing
+        x_axes = self.without(stored, loaded)
         lanes = _power_dividing(self.traffic.divisor(stored), self.lanes)
         steps = _power_dividing(self.traffic.divisor(loaded), self.lanes)
+        is_large = self.traffic.extents[loaded] >= steps * _TILE_THREADS
+        if steps > 1 and is_large and self.group == _TILE_THREADS**2:
+            tile = min(lanes, 4), steps, _TILE_THREADS, _TILE_THREADS
+            return Schedule(x_axes, (loaded,), "x", *tile, staged=True)
         steps = steps if steps > 1 else 4
         x_threads = 8 if lanes > 1 else 32
         wanted = _power_above(_ceil_div(self.traffic.extents[loaded], steps))
         r_threads = _clamp(wanted, 1, max(self.group // 2 // x_threads, 1))
         x_threads = max(self.group // 2, self.device.subgroup_size) // r_threads
-        x_axes = self.without(stored, loaded)
         return Schedule(x_axes, (loaded,), "x", lanes, steps, x_threads, r_threads)
 
     def rows(self) -> Schedule:
         lanes, peeled = self.row_lanes(self.reduced)
-        chunks = _ceil_div(self.row_size, lanes)
+        row = Schedule(self.parallel, self.reduced, "r", lanes, peeled=peeled)
+        rereads = _passes(rewrites.softmax_in_one_pass(self.kernel)) > 1
+        schedule = self.row_in_a_group(row, rereads)
+        schedule = schedule or (self.row_in_a_cluster(row) if rereads else None)
+        return schedule or self.row_in_trips(row, rereads)
+
+    def row_in_a_group(self, row: Schedule, rereads: bool) -> Schedule | None:
+        chunks, subgroup = _ceil_div(self.row_size, row.lanes), self.device.subgroup_size
+        most_steps = _clamp(
+            _ROW_REGISTERS // (row.lanes * max(len(self.loads), 1)), 1, _MOST_ROW_STEPS
+        )
+        most_steps = most_steps if rereads else self.steps(row.lanes)
         # More threads than the row's registers call for only help while the device is not full.
         idle = self.threads_to_fill // self.row_count
-        passes = self.passes()
-        most_steps = max(_ROW_REGISTERS // (lanes * max(len(self.loads), 1)), 1)
-        most_steps = min(most_steps, 8) if passes > 1 else self.steps(lanes)
         threads = max(
             _power_above(_ceil_div(chunks, most_steps)),
             min(_power_above(chunks), _power_below(idle), self.group),
             min(_power_above(chunks), 8),
         )
-        part = None
-        if threads <= (self.device.max_threads if passes > 1 else self.group):
-            steps = _ceil_div(chunks, threads)
-        else:
-            threads, steps = self.group, self.steps(lanes)
-            if passes > 1:  # Few rows in flight are likelier to be in the cache for the next pass.
-                threads = self.device.max_threads
-            parts = max(
-                self.threads_to_fill // (threads * self.row_count),
-                _ceil_div(self.row_size, threads * _LONGEST_SERIAL_SUM),
-            )
-            if self.may_split and parts > 1 and chunks > 4 * threads * steps:
-                threads = self.group
-                trip = threads * steps * lanes
-                parts = max(parts, 4 * self.threads_to_fill // (threads * self.row_count))
-                part = _ceil_div(self.row_size, parts * trip) * trip
-        if part and can_chain(self.kernel, self.device):
-            return Schedule(
-                self.parallel, self.reduced, "r", lanes, steps, 1, threads, chained=True
-            )
+        if threads > (self.device.max_threads if rereads else self.group):
+            return None
+        if chunks != _power_above(chunks) and not self.kernel.scans:
+            # A few subgroups that cover the row exactly, each with little to do.
+            exact = (n for n in range(subgroup, self.group // 2 + 1, subgroup) if chunks % n == 0)
+            threads = max((n for n in exact if chunks <= n * most_steps), default=threads)
         x_threads = min(self.group // 2 // threads, _power_above(self.row_count))
-        x_threads = max(x_threads, self.device.subgroup_size // threads, 1)
-        return Schedule(
-            self.parallel, self.reduced, "r", lanes, steps, x_threads, threads, peeled, part
-        )
+        x_threads = max(x_threads, subgroup // threads, 1)
+        steps = _ceil_div(chunks, threads)
+        return replace(row, steps=steps, x_threads=_power_below(x_threads), r_threads=threads)
 
-    def passes(self) -> int:
-        """How often a row that is not kept in registers is read."""
-        kernel = self.kernel
-        needs: dict[int, list[int]] = {}
-        for at, state in kernel.reductions.items():
-            needs.setdefault(kernel.stages[at] - 1, []).extend(state.operands)
-        final = [at for e in kernel.effects if e.scope is Scope.ELEMENT for at in e.inputs()]
-        needs.setdefault(max([*needs, *(kernel.stages[at] for at in final)], default=0), []).extend(
-            final
+    def row_in_a_cluster(self, row: Schedule) -> Schedule | None:
+        """Several groups hold the row between them, still packed, so that it is read once."""
+        chunks = _ceil_div(self.row_size, row.lanes)
+        threads = _power_above(_ceil_div(chunks, self.steps(row.lanes, 4 * _ROW_REGISTERS)))
+        cluster = min(threads // self.group, self.device.max_cluster)
+        usable = self.may_split and can_cluster(self.kernel) and not row.peeled
+        if not usable or cluster < 2 or threads > 2 * self.group * cluster:
+            return None
+        return replace(row, steps=_ceil_div(chunks, threads), r_threads=threads, cluster=cluster)
+
+    def row_in_trips(self, row: Schedule, rereads: bool) -> Schedule:
+        chunks, steps = _ceil_div(self.row_size, row.lanes), self.steps(row.lanes)
+        threads = self.group
+        if rereads:  # Few rows in flight are likelier to be in the cache for the next pass.
+            threads = self.device.max_threads
+        elif chunks >= 4 * threads * steps:
+            threads = min(2 * threads, self.device.max_threads)
+        parts = max(
+            self.threads_to_fill // (threads * self.row_count),
+            _ceil_div(self.row_size, threads * _LONGEST_SERIAL_SUM),
         )
-        streams = {
-            at
-            for at, axes in enumerate(kernel.dependence)
-            if isinstance(kernel.values[at], Load) and axes & set(self.reduced)
-        }
-        return sum(
-            not streams.isdisjoint(kernel.closure(roots, kernel.reductions))
-            for roots in needs.values()
-        )
+        if not (self.may_split and parts > 1 and chunks > 4 * threads * steps):
+            return replace(row, steps=steps, r_threads=threads)
+        if can_chain(self.kernel, self.device):
+            # Each trip waits for the one before, so few long ones are best.
+            steps = self.steps(row.lanes, 2 * _BYTES_IN_FLIGHT)
+            steps = min(steps, _ROW_REGISTERS // row.lanes)
+            return replace(row, steps=steps, r_threads=self.group, chained=True)
+        trip = self.group * steps * row.lanes
+        parts = max(parts, 4 * self.threads_to_fill // (self.group * self.row_count))
+        part = _ceil_div(self.row_size, parts * trip) * trip
+        return replace(row, steps=steps, r_threads=self.group, part=part)
 
     def rows_and_columns(self) -> Schedule:
         """Few threads stay resident, since each holds sums, a row and the next row."""
-        lanes = _power_dividing(self.traffic.divisor(self.reduced[-1]), self.lanes)
-        chunks = _ceil_div(self.row_size, lanes)
-        most = min(_RESIDENT_THREADS, self.device.max_threads)
-        options = [min(_power_above(_ceil_div(chunks, steps)), most) for steps in (2, 3)]
-        threads = min(options, key=lambda threads: -chunks % threads)
-        x_threads = max(self.group // threads, 1)
+        widest = _power_dividing(self.traffic.divisor(self.reduced[-1]), self.lanes)
+        subgroup, most = self.device.subgroup_size, min(_RESIDENT_THREADS, self.device.max_threads)
+        # A sum takes a register, and so does its term. A load is held twice.
+        loaded = sum(stream.itemsize for stream in self.loads)
+        most_elements = _RESIDENT_REGISTERS / (2 * len(self.kernel.column_sums) + (loaded + 1) / 2)
+
+        def shape(lanes: int, steps: int) -> tuple[int, int, int]:
+            chunks = _ceil_div(self.row_size, lanes)
+            threads = min(_ceil_div(chunks, steps), most)
+            threads = min(_power_above(threads), _ceil_div(threads, subgroup) * subgroup)
+            return lanes, _ceil_div(chunks, threads), threads
+
+        def cost(shape: tuple[int, int, int]) -> tuple[float, ...]:
+            lanes, steps, threads = shape
+            idle_sixteenths = 16 * lanes * steps * threads // self.row_size
+            return max(lanes * steps - most_elements, 0), idle_sixteenths, -lanes * steps, -lanes
+
+        shapes = [shape(lanes, steps) for lanes in {widest, min(widest, 4)} for steps in (1, 2, 3)]
+        lanes, steps, threads = min(shapes, key=cost)
+        x_threads = _power_below(self.group // threads)
         resident = max(_RESIDENT_THREADS // (threads * x_threads), 1)
-        shape = lanes, _ceil_div(chunks, threads), x_threads, threads
+        layout = lanes, steps, x_threads, threads
         return Schedule(
-            self.parallel, self.reduced, "r", *shape, resident=resident, prefetches=True
+            self.parallel, self.reduced, "r", *layout, resident=resident, prefetches=True
         )
 
     def columns(self) -> Schedule:
@@ -229,8 +278,10 @@ class _GpuChooser(_Chooser):
         r_threads = 1 if self.kernel.scans else min(wanted, useful, max(self.group // narrowest, 1))
         x_threads = min(self.group // r_threads, _power_above(columns))
         x_threads = max(x_threads, self.device.subgroup_size // r_threads)
+        # States of several numbers, one for each lane, leave room for half as many threads.
+        bulky = any(len(state.dtypes) > 1 for state in self.kernel.reductions.values())
         parts = max(
-            self.threads_to_fill // (columns * r_threads),
+            self.threads_to_fill // (columns * r_threads * (2 if bulky else 1)),
             _ceil_div(self.row_size, r_threads * _LONGEST_SERIAL_SUM),
         )
         trip = r_threads * steps

@@ -57,7 +57,7 @@ def generate(
         flat = rewrites.variance_in_two_passes(flat)
     else:
         flat = rewrites.softmax_in_one_pass(flat)
-    flat = rewrites.relax_before_rounding(flat)
+    flat = rewrites.round_once(rewrites.relax_before_rounding(flat))
 
     def tile(piece: Kernel) -> Tiling:
         spread = schedule.chained or not kernel.reduced

@@ -109,3 +109,14 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
                 if isinstance(factor, Apply) and factor.op == "mul" and uses[product] == 1:
                     values[at] = Apply(value.dtype, "fma", (*factor.operands, other))
     return Rewriter(dataclasses.replace(kernel, values=tuple(values))).finish_in_place()
+
+
+def round_once(kernel: Kernel) -> Kernel:
+    """Drops a cast to a 16-bit float where the store that follows rounds in the same way."""
+    effects = list(kernel.effects)
+    for at, store in enumerate(effects):
+        if isinstance(store, Store) and store.dtype.is_half and not store.atomic:
+            cast = kernel.values[store.value]
+            if isinstance(cast, Apply) and cast.op == "cast" and cast.dtype is store.dtype:
+                effects[at] = dataclasses.replace(store, value=cast.operands[0])
+    return Rewriter(dataclasses.replace(kernel, effects=tuple(effects))).finish_in_place()

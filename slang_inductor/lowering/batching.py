@@ -11,7 +11,7 @@ from torch._inductor.scheduler import (
     SchedulerNode,
 )
 
-from slang_inductor.ir import Axis, Index
+from slang_inductor.ir import Axis, Index, Store
 from slang_inductor.lowering import context, kernels
 from slang_inductor.lowering.kernels import Launch
 from slang_inductor.lowering.order import merge, needs, stream_of
@@ -22,10 +22,13 @@ _LARGEST_NEW_TENSOR = 1 << 16
 
 
 def generalised(launch: Launch) -> Launch:
-    """Makes the size of a kernel with at most one axis a parameter."""
-    kernel = launch.kernel
+    """Makes the size of a kernel with at most one axis a parameter, and orders its stores."""
+    order = [*launch.kernel.buffers]
+    stores = [effect for effect in launch.kernel.effects if isinstance(effect, Store)]
+    stores.sort(key=lambda store: order.index(store.buffer))
+    kernel = dataclasses.replace(launch.kernel, effects=tuple(stores))
     if not kernel.parallel:
-        return launch
+        return dataclasses.replace(launch, kernel=kernel)
     [axis] = kernel.parallel
     sized = dataclasses.replace(kernel, parallel=(Axis(axis.name, Index.of("size0")),))
     return dataclasses.replace(launch, kernel=sized, sizes=(sympy.Integer(axis.size.constant),))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ def candidates(
 ) -> list[Schedule]:
     traffic, found = Traffic(kernel, sizes), {start: None}
     row_size, rows = traffic.extent(start.r_axes), traffic.extent(start.x_axes)
-    for changes in _changes(kernel, start, row_size):
+    for changes in _changes(kernel, start, row_size, device):
         with contextlib.suppress(IllegalSchedule):
             schedule = dataclasses.replace(start, **changes)
             if schedule.part:
@@ -34,15 +35,19 @@ def candidates(
     return list(found)[1 : 1 + _MOST_CANDIDATES]
 
 
-def _changes(kernel: Kernel, start: Schedule, row_size: int) -> Iterator[dict[str, Any]]:
+def _changes(
+    kernel: Kernel, start: Schedule, row_size: int, device: Capabilities
+) -> Iterator[dict[str, Any]]:
     x, r, lanes, steps = start.x_threads, start.r_threads, start.lanes, start.steps
     if kernel.reduced and start.lanes_along == "r" and start.r_per_trip >= row_size:
-        yield from _changes_that_keep_the_row(start, row_size)
+        yield from _changes_that_keep_the_row(start, row_size, device.subgroup_size)
         return
     if start.part:
         yield from ({"part": start.part * 2}, {"part": start.part // 2}, {"part": start.part // 4})
     yield from ({"steps": steps * 2}, {"steps": steps // 2})
     yield from ({"r_threads": r * 2}, {"r_threads": r // 2})
+    if start.lanes_along == "x" and not kernel.reduced:
+        yield {"staged": not start.staged}
     if start.lanes_along == "x":
         yield from (
             {"x_threads": x * 2, "r_threads": r // 2},
@@ -57,32 +62,35 @@ def _changes(kernel: Kernel, start: Schedule, row_size: int) -> Iterator[dict[st
     )
 
 
-def _changes_that_keep_the_row(start: Schedule, row_size: int) -> Iterator[dict[str, Any]]:
-    def spread(threads: int, group: int, lanes: int = start.lanes) -> dict[str, Any]:
-        steps = -(-row_size // max(threads * lanes, 1))
+def _changes_that_keep_the_row(
+    start: Schedule, row_size: int, subgroup: int
+) -> Iterator[dict[str, Any]]:
+    def spread(steps: int, group: int, lanes: int = start.lanes) -> dict[str, Any]:
+        """The fewest threads that hold the row in so many steps."""
+        threads = -(-row_size // max(steps * lanes, 1))
+        threads = min(1 << (threads - 1).bit_length(), -(-threads // subgroup) * subgroup)
         return {
             "r_threads": threads,
-            "x_threads": max(group // max(threads, 1), 1),
-            "steps": steps,
+            "x_threads": 1 << max(group // threads, 1).bit_length() - 1,
+            "steps": -(-row_size // max(threads * lanes, 1)),
             "lanes": lanes,
         }
 
-    r, group = start.r_threads, start.threads
-    if start.resident:
-        resident_threads = start.resident * group
-        for threads in (r, r * 2, r // 2):
-            for scale, prefetches in ((2, True), (2, False), (1, True)):
-                shape = spread(
-                    threads,
-                    group // start.x_threads if start.x_threads == 1 and threads < r else group,
-                )
-                count = scale * resident_threads // max(shape["r_threads"] * shape["x_threads"], 1)
-                yield {**shape, "resident": count, "prefetches": prefetches}
-        yield {"resident": start.resident + 1}
-        yield spread(r * 2, group, start.lanes // 2)
-        return
-    yield from (spread(threads, min(group, 128)) for threads in (r * 2, r // 2, r * 4, r // 4))
-    yield from ({"x_threads": start.x_threads * 2}, {"x_threads": start.x_threads // 2})
-    yield spread(r, group, start.lanes // 2)
-    yield {"resident": max(1024 // group, 1), "prefetches": True}
-    yield {**spread(r * 2, group), "resident": max(512 // group, 1), "prefetches": True}
+    group = start.threads
+    if start.cluster > 1:
+        for factor, cluster in itertools.product((1, 2), (start.cluster, start.cluster // 2, 1)):
+            threads = start.r_threads * factor
+            yield {"r_threads": threads, "cluster": cluster, "steps": -(-start.steps // factor)}
+        yield {"r_threads": start.r_threads // 2, "steps": start.steps * 2}
+        yield {"r_threads": 4 * group, "cluster": 1, "steps": 2}
+    elif start.resident:
+        for share, lanes, steps in itertools.product((1, 2), (start.lanes, 4, 8), (3, 2, 1)):
+            shape = spread(steps, group, lanes)
+            threads = shape["r_threads"] * shape["x_threads"]
+            yield {**shape, "resident": max(share * 512 // threads, 1), "prefetches": share == 1}
+    else:
+        yield from (spread(steps, min(group, 128)) for steps in (1, 2, 3, 4, 6, 8))
+        yield from ({"x_threads": start.x_threads * 2}, {"x_threads": start.x_threads // 2})
+        yield spread(2 * start.steps, group, start.lanes // 2)
+        yield {"resident": max(1024 // group, 1), "prefetches": True}
+        yield {"x_threads": 1, "cluster": 2}

@@ -25,13 +25,12 @@ from slang_inductor.stats import uncounted
 from slang_inductor.toolchain.spirv import uses_float64
 
 _PROBE_TRIPS = 70_000
+# The drivers that it is meant to catch cannot copy a struct either, so it uses no library.
 _PROBE = """
-import launch;
 struct Arguments { uint* result; uint trips; }
 [shader("compute")] [numthreads(THREADS, 1, 1)]
-void probe(uniform Passed<Arguments> passed)
+void probe(uniform Arguments* args)
 {
-    let args = passed.get();
     uint trips = 0;
     while (trips < args.trips) trips += args.result[1];
     *args.result = trips;
