@@ -4,7 +4,7 @@ import ast
 import re
 
 import pytest
-from support import ROOT, present, run_python
+from support import ROOT, counting, present, run_python
 
 import slang_inductor as si
 
@@ -51,3 +51,15 @@ def test_the_demo_matches_eager(cpu):
     present("vulkan")
     output = run_python("-m", "slang_inductor", "demo", COLUMNS="150")
     assert "slang_gelu" in output and re.search(r"vulkan \(CPU tensors\) .* \de-\d\d", output)
+
+
+PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+@pytest.mark.parametrize("page", sorted(name for name in PAGES if "```python" in PAGES[name]))
+def test_the_examples_in_the_docs_run(cpu, page, tmp_path, monkeypatch):
+    present("vulkan")
+    monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))
+    with counting() as counted:
+        exec("".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)), {})
+    assert counted["launches"]

@@ -115,7 +115,13 @@ def replace_data_twice(model):
         model.weight.data = torch.randn_like(model.weight)
 
 
+def write_and_tell(model):
+    model.weight.data.mul_(2)
+    torch.autograd.graph.increment_version(model.weight)
+
+
 CHANGES = {
+    "increment_version": write_and_tell,
     "in place": lambda model: model.weight.detach().mul_(2),
     "load_state_dict": lambda model: model.load_state_dict(Scaled("cpu").state_dict()),
     "new data": replace_data_twice,
