@@ -1,9 +1,10 @@
 """Compares eager, Inductor and Slang in one run, and checks results before it times them.
 
 suites:
-  kernels  GPU time of memory-bound fused kernels, and their share of the copy bandwidth
-  models   step time, first-call time and peak memory of five models, in inference and training
-  host     host time per call, for graphs of 1 and 100 kernels on tiny tensors
+  kernels    GPU time of memory-bound fused kernels, and their share of the copy bandwidth
+  models     step time, first-call time and peak memory of five models, in inference and training
+  optimizer  time of a compiled AdamW step over GPT-2's parameters
+  host       host time per call, for graphs of 1 and 100 kernels on tiny tensors
 
 Worker processes compile and check in parallel, each with empty caches. Then they are timed one at
 a time. A case that fails or crashes is marked in the table, and makes the exit status 1. Each
@@ -25,7 +26,7 @@ from bench import runner, table
 from bench.results import Results
 from bench.settings import COMPILERS, Settings, Suite
 
-_TIMEOUT_SECONDS = {"kernels": 90, "models": 360, "host": 120}
+_TIMEOUT_SECONDS = {"kernels": 90, "models": 360, "optimizer": 360, "host": 120}
 # GPU time leaves out launch gaps anyway, and CUDA graphs would add a copy of every input to it.
 _WITHOUT_CUDA_GRAPHS = {"reduce-overhead": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 

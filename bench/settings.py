@@ -54,7 +54,7 @@ class Trial(Protocol):
 
 
 class Suite(Protocol):
-    """The modules `kernels`, `models` and `host`."""
+    """The modules `kernels`, `models`, `optimizer` and `host`."""
 
     PROCESS_PER_TASK: bool
 
