@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
+import torch
 from torch._inductor.scheduler import BaseSchedulerNode, SchedulerNode
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
@@ -41,7 +42,8 @@ def origin_of(nodes: Iterable[BaseSchedulerNode]) -> Origin:
     ops, lines = [], []
     for each in graph_nodes:
         op: Any = each.meta.get("original_aten") or each.target
-        if each.op == "call_function" and not getattr(op, "is_view", False):
+        is_view = getattr(op, "is_view", False) or op is torch.ops.aten._unsafe_view.default
+        if each.op == "call_function" and not is_view:
             ops.append(getattr(op, "overloadpacket", op).__name__.strip("_"))
             lines += _FRAME.findall(each.meta.get("stack_trace") or "")[-1:]
     shown = (f"{path}:{number}: {code}" for path, number, code in lines)
