@@ -5,6 +5,7 @@ import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -83,6 +84,22 @@ def test_the_steady_state_allocates_and_records_nothing(vulkan, intercept):
         result = fn(x)
     assert usage(vulkan) == before
     assert_same(result, two_kernels(x))
+
+
+def test_staged_copies_are_recorded_once(altered, intercept):
+    fn, x = altered(kind="discrete").compile(two_kernels), whole(12, 20)
+    fn(x)
+    intercept("queue", vkBeginCommandBuffer=None)
+    assert_same(fn(x + 1), two_kernels(x + 1))
+
+
+def test_a_call_that_fails_before_its_submit_leaves_no_stale_arguments(altered, monkeypatch):
+    target = altered(kind="discrete")
+    fn, x = target.compile(two_kernels), whole(12, 20)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(type(target.runtime.side), "copy", Mock(side_effect=KeyboardInterrupt))
+        fn(x)
+    assert_same(fn(x), two_kernels(x))
 
 
 def test_memory_is_flat_over_changing_shapes(vulkan):

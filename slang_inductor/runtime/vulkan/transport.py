@@ -80,15 +80,20 @@ class Transport:
         held: list[object] = [work]
         before: list[_Copy] = []
         after: list[_Copy] = []
-        status = self._stage_table(work, before, held) if work else None
+        status = self._status_words(len(work.checked)) if work and work.checked else None
         targets = self._reach(uploads, before, held, upload=True)
         sources = self._reach(downloads, after, held, upload=False)
+        # The table is staged last and copied apart, so the other copies are the same without it.
+        table = work.table(status.address if status else 0) if work else b""
+        update = self._stage_table(work.recording, table, held) if work else ()
         commands = [work.recording.commands] if work else []
         if work and self._timing:
             commands = [self._timing[0].start, *commands, self._timing[0].stop]
         if work or before or after:
+            # One barrier before the recording is enough.
+            leading = [copies for copies in (update, tuple(before)) if copies] or [()]
             commands = [
-                self._copy_commands(tuple(before)),
+                *map(self._copy_commands, leading),
                 *commands,
                 self._copy_commands(tuple(after)),
             ]
@@ -97,12 +102,11 @@ class Transport:
             side.copy(target, tensor.data_ptr() + part.start, len(part))
             totals.bytes_to_device += len(part)
         if commands:
-            try:
-                number = queue.submit(commands, side.hand_over())
-            except BaseException:
-                if work:
-                    work.recording.table_content = b""
-                raise
+            if work:
+                work.recording.table_content = b""  # Unknown, if this is interrupted.
+            number = queue.submit(commands, side.hand_over())
+            if work:
+                work.recording.table_content = table
             totals.submits += 1
             queue.afterwards(held.clear)
             if work and status:
@@ -115,22 +119,22 @@ class Transport:
         for transfer, source in zip(downloads, sources, strict=True):
             self._copy_back(transfer, source)
 
-    def _stage_table(
-        self, work: Work, copies: list[_Copy], held: list[object]
-    ) -> Allocation | None:
-        """Returns the status words, if there are any."""
-        status = self._staging.allocate(4 * len(work.checked)) if work.checked else None
-        if status:
-            ctypes.memset(status.pointer, 0, len(status.part))
-        recording, content = work.recording, work.table(status.address if status else 0)
-        if content != recording.table_content:
-            staged, table = self._staging.allocate(len(content)), recording.table
-            ctypes.memmove(staged.pointer, content, len(content))
-            buffers = staged.block.buffer, table.block.buffer
-            copies.append((*buffers, staged.part.start, table.part.start, len(content)))
-            held.append(staged)
-            recording.table_content = content
+    def _status_words(self, count: int) -> Allocation:
+        status = self._staging.allocate(4 * count)
+        ctypes.memset(status.pointer, 0, len(status.part))
         return status
+
+    def _stage_table(
+        self, recording: Recording, content: bytes, held: list[object]
+    ) -> tuple[_Copy, ...]:
+        """The copy that brings the recording's table up to date, unless it already is."""
+        if content == recording.table_content:
+            return ()
+        staged, table = self._staging.allocate(len(content)), recording.table
+        ctypes.memmove(staged.pointer, content, len(content))
+        held.append(staged)
+        buffers = staged.block.buffer, table.block.buffer
+        return ((*buffers, staged.part.start, table.part.start, len(content)),)
 
     def _reach(
         self, transfers: Sequence[Transfer], copies: list[_Copy], held: list[object], upload: bool
