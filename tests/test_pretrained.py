@@ -1,5 +1,7 @@
 """Published weights. Run with `pytest -m pretrained`, after installing the `models` extra."""
 
+import copy
+
 import pytest
 import torch
 
@@ -12,12 +14,15 @@ def distance(actual, expected):
     return float((actual - expected).detach().norm() / expected.detach().norm())
 
 
-def assert_same_gradients(target, model, loss_of):
+def assert_same_gradients(target, model, loss_of, bound=1e-3):
+    # In float64, since eager's own float32 rounding can flip a ReLU and move a gradient by 1%.
+    exact = copy.deepcopy(model).double()
+    expected = torch.autograd.grad(loss_of(exact, torch.float64), list(exact.parameters()))
     parameters = list(model.parameters())
-    expected = torch.autograd.grad(loss_of(model), parameters)
     with target.proving(LIBRARY_OPS):
-        actual = torch.autograd.grad(loss_of(target.compile(model)), parameters)
-    assert max(map(distance, actual, expected)) < 1e-3
+        loss = loss_of(target.compile(model), parameters[0].dtype)
+        actual = torch.autograd.grad(loss, parameters)
+    assert max(map(distance, actual, expected)) < bound
 
 
 @pytest.fixture
@@ -49,9 +54,12 @@ def test_distilgpt2_generates(target, gpt):
 
 def test_distilgpt2_gradients(target, gpt):
     model, tokens = gpt
-    assert_same_gradients(
-        target, model, lambda model: model(tokens, labels=tokens, use_cache=False).loss
-    )
+
+    def loss_of(model, _):
+        logits = model(tokens, use_cache=False).logits
+        return torch.nn.functional.cross_entropy(logits[0, :-1], tokens[0, 1:])
+
+    assert_same_gradients(target, model, loss_of)
 
 
 @pytest.fixture
@@ -68,11 +76,12 @@ def test_resnet18_logits(target, resnet):
     assert distance(target.run(model.eval(), images, fallbacks=LIBRARY_OPS), model(images)) < 1e-5
 
 
-def test_resnet18_gradients(target, resnet):
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-3), (torch.float64, 1e-10)])
+def test_resnet18_gradients(target, resnet, dtype, bound):
     model, images = resnet
     labels = torch.arange(4, device=target.device)
-    assert_same_gradients(
-        target,
-        model.train(),
-        lambda model: torch.nn.functional.cross_entropy(model(images), labels),
-    )
+
+    def loss_of(model, dtype):
+        return torch.nn.functional.cross_entropy(model(images.to(dtype)), labels)
+
+    assert_same_gradients(target, model.to(dtype).train(), loss_of, bound)
