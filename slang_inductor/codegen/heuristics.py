@@ -5,6 +5,7 @@ from dataclasses import replace
 from slang_inductor.codegen import rewrites
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import WIDEST_ACCESS
+from slang_inductor.codegen.rounding import ceil_div, power_above, power_below, row_threads
 from slang_inductor.codegen.schedule import Schedule, can_chain, can_cluster, can_split
 from slang_inductor.codegen.traffic import Traffic
 from slang_inductor.ir import Facts, Kernel, Load, Scope
@@ -33,18 +34,6 @@ def choose(kernel: Kernel, sizes: Facts, device: Capabilities, may_split: bool =
     if kernel.column_sums:
         return chooser.rows_and_columns()
     return chooser.columns() if chooser.fastest in chooser.parallel else chooser.rows()
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _power_above(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def _power_below(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
 
 
 def _power_dividing(number: int, most: int) -> int:
@@ -123,7 +112,7 @@ class _GpuChooser(_Chooser):
 
     def steps(self, lanes: int, in_flight: int = _BYTES_IN_FLIGHT) -> int:
         loaded = lanes * sum(stream.itemsize for stream in self.loads)
-        return _clamp(_power_below(in_flight // max(loaded, 8)), 1, 8)
+        return _clamp(power_below(in_flight // max(loaded, 8)), 1, 8)
 
     def row_lanes(self, axes: tuple[str, ...]) -> tuple[int, bool]:
         """The lanes along these axes, and whether they need peeling."""
@@ -145,10 +134,10 @@ class _GpuChooser(_Chooser):
                 # works out its own row.
                 x_axes, r_axes = r_axes[:-1], r_axes[-1:]
         total = self.traffic.extent(self.parallel)
-        spare = _power_below(total // (lanes * self.threads_to_fill))
+        spare = power_below(total // (lanes * self.threads_to_fill))
         steps = min(self.steps(lanes, _BYTES_IN_FLIGHT // 2), spare)
-        chunks = _ceil_div(self.traffic.extent(r_axes), lanes * steps)
-        threads = _clamp(_power_above(chunks), self.device.subgroup_size, self.group)
+        chunks = ceil_div(self.traffic.extent(r_axes), lanes * steps)
+        threads = _clamp(power_above(chunks), self.device.subgroup_size, self.group)
         return Schedule(x_axes, r_axes, "r", lanes, steps, 1, threads, peeled)
 
     def transpose(self) -> Schedule | None:
@@ -165,7 +154,7 @@ class _GpuChooser(_Chooser):
             return Schedule(x_axes, (loaded,), "x", *tile, staged=True)
         steps = steps if steps > 1 else 4
         x_threads = 8 if lanes > 1 else 32
-        wanted = _power_above(_ceil_div(self.traffic.extents[loaded], steps))
+        wanted = power_above(ceil_div(self.traffic.extents[loaded], steps))
         r_threads = _clamp(wanted, 1, max(self.group // 2 // x_threads, 1))
         x_threads = max(self.group // 2, self.device.subgroup_size) // r_threads
         return Schedule(x_axes, (loaded,), "x", lanes, steps, x_threads, r_threads)
@@ -179,7 +168,7 @@ class _GpuChooser(_Chooser):
         return schedule or self.row_in_trips(row, rereads)
 
     def row_in_a_group(self, row: Schedule, rereads: bool) -> Schedule | None:
-        chunks, subgroup = _ceil_div(self.row_size, row.lanes), self.device.subgroup_size
+        chunks, subgroup = ceil_div(self.row_size, row.lanes), self.device.subgroup_size
         most_steps = _clamp(
             _ROW_REGISTERS // (row.lanes * max(len(self.loads), 1)), 1, _MOST_ROW_STEPS
         )
@@ -187,33 +176,33 @@ class _GpuChooser(_Chooser):
         # More threads than the row's registers call for only help while the device is not full.
         idle = self.threads_to_fill // self.row_count
         threads = max(
-            _power_above(_ceil_div(chunks, most_steps)),
-            min(_power_above(chunks), _power_below(idle), self.group),
-            min(_power_above(chunks), 8),
+            power_above(ceil_div(chunks, most_steps)),
+            min(power_above(chunks), power_below(idle), self.group),
+            min(power_above(chunks), 8),
         )
         if threads > (self.device.max_threads if rereads else self.group):
             return None
-        if chunks != _power_above(chunks) and not self.kernel.scans:
+        if chunks != power_above(chunks) and not self.kernel.scans:
             # A few subgroups that cover the row exactly, each with little to do.
             exact = (n for n in range(subgroup, self.group // 2 + 1, subgroup) if chunks % n == 0)
             threads = max((n for n in exact if chunks <= n * most_steps), default=threads)
-        x_threads = min(self.group // 2 // threads, _power_above(self.row_count))
+        x_threads = min(self.group // 2 // threads, power_above(self.row_count))
         x_threads = max(x_threads, subgroup // threads, 1)
-        steps = _ceil_div(chunks, threads)
-        return replace(row, steps=steps, x_threads=_power_below(x_threads), r_threads=threads)
+        steps = ceil_div(chunks, threads)
+        return replace(row, steps=steps, x_threads=power_below(x_threads), r_threads=threads)
 
     def row_in_a_cluster(self, row: Schedule) -> Schedule | None:
         """Several groups hold the row between them, still packed, so that it is read once."""
-        chunks = _ceil_div(self.row_size, row.lanes)
-        threads = _power_above(_ceil_div(chunks, self.steps(row.lanes, 4 * _ROW_REGISTERS)))
+        chunks = ceil_div(self.row_size, row.lanes)
+        threads = power_above(ceil_div(chunks, self.steps(row.lanes, 4 * _ROW_REGISTERS)))
         cluster = min(threads // self.group, self.device.max_cluster)
         usable = self.may_split and can_cluster(self.kernel) and not row.peeled
         if not usable or cluster < 2 or threads > 2 * self.group * cluster:
             return None
-        return replace(row, steps=_ceil_div(chunks, threads), r_threads=threads, cluster=cluster)
+        return replace(row, steps=ceil_div(chunks, threads), r_threads=threads, cluster=cluster)
 
     def row_in_trips(self, row: Schedule, rereads: bool) -> Schedule:
-        chunks, steps = _ceil_div(self.row_size, row.lanes), self.steps(row.lanes)
+        chunks, steps = ceil_div(self.row_size, row.lanes), self.steps(row.lanes)
         threads = self.group
         if rereads:  # Few rows in flight are likelier to be in the cache for the next pass.
             threads = self.device.max_threads
@@ -221,7 +210,7 @@ class _GpuChooser(_Chooser):
             threads = min(2 * threads, self.device.max_threads)
         parts = max(
             self.threads_to_fill // (threads * self.row_count),
-            _ceil_div(self.row_size, threads * _LONGEST_SERIAL_SUM),
+            ceil_div(self.row_size, threads * _LONGEST_SERIAL_SUM),
         )
         if not (self.may_split and parts > 1 and chunks > 4 * threads * steps):
             return replace(row, steps=steps, r_threads=threads)
@@ -232,7 +221,7 @@ class _GpuChooser(_Chooser):
             return replace(row, steps=steps, r_threads=self.group, chained=True)
         trip = self.group * steps * row.lanes
         parts = max(parts, 4 * self.threads_to_fill // (self.group * self.row_count))
-        part = _ceil_div(self.row_size, parts * trip) * trip
+        part = ceil_div(self.row_size, parts * trip) * trip
         return replace(row, steps=steps, r_threads=self.group, part=part)
 
     def rows_and_columns(self) -> Schedule:
@@ -244,10 +233,9 @@ class _GpuChooser(_Chooser):
         most_elements = _RESIDENT_REGISTERS / (2 * len(self.kernel.column_sums) + (loaded + 1) / 2)
 
         def shape(lanes: int, steps: int) -> tuple[int, int, int]:
-            chunks = _ceil_div(self.row_size, lanes)
-            threads = min(_ceil_div(chunks, steps), most)
-            threads = min(_power_above(threads), _ceil_div(threads, subgroup) * subgroup)
-            return lanes, _ceil_div(chunks, threads), threads
+            chunks = ceil_div(self.row_size, lanes)
+            threads = row_threads(min(ceil_div(chunks, steps), most), subgroup)
+            return lanes, ceil_div(chunks, threads), threads
 
         def cost(shape: tuple[int, int, int]) -> tuple[float, ...]:
             lanes, steps, threads = shape
@@ -256,7 +244,7 @@ class _GpuChooser(_Chooser):
 
         shapes = [shape(lanes, steps) for lanes in {widest, min(widest, 4)} for steps in (1, 2, 3)]
         lanes, steps, threads = min(shapes, key=cost)
-        x_threads = _power_below(self.group // threads)
+        x_threads = power_below(self.group // threads)
         resident = max(_RESIDENT_THREADS // (threads * x_threads), 1)
         layout = lanes, steps, x_threads, threads
         return Schedule(
@@ -268,26 +256,26 @@ class _GpuChooser(_Chooser):
         lanes = _power_dividing(self.traffic.divisor(self.fastest), self.lanes)
         # Where there is little to read, more threads matter more than wide loads.
         total = self.row_count * self.row_size
-        lanes = min(lanes, _power_below(total // (8 * self.threads_to_fill)))
-        columns = _ceil_div(self.row_count, lanes)
-        steps = min(self.steps(lanes), _power_above(self.row_size))
-        wanted = _power_below(_ceil_div(self.threads_to_fill, columns))
-        useful = _power_above(_ceil_div(self.row_size, steps))
+        lanes = min(lanes, power_below(total // (8 * self.threads_to_fill)))
+        columns = ceil_div(self.row_count, lanes)
+        steps = min(self.steps(lanes), power_above(self.row_size))
+        wanted = power_below(ceil_div(self.threads_to_fill, columns))
+        useful = power_above(ceil_div(self.row_size, steps))
         # A subgroup reads at least 128 contiguous bytes where the columns allow.
-        narrowest = min(_power_above(columns), max(32 // lanes, 8))
+        narrowest = min(power_above(columns), max(32 // lanes, 8))
         r_threads = 1 if self.kernel.scans else min(wanted, useful, max(self.group // narrowest, 1))
-        x_threads = min(self.group // r_threads, _power_above(columns))
+        x_threads = min(self.group // r_threads, power_above(columns))
         x_threads = max(x_threads, self.device.subgroup_size // r_threads)
         # States of several numbers, one for each lane, leave room for half as many threads.
         bulky = any(len(state.dtypes) > 1 for state in self.kernel.reductions.values())
         parts = max(
             self.threads_to_fill // (columns * r_threads * (2 if bulky else 1)),
-            _ceil_div(self.row_size, r_threads * _LONGEST_SERIAL_SUM),
+            ceil_div(self.row_size, r_threads * _LONGEST_SERIAL_SUM),
         )
         trip = r_threads * steps
         part = None
         if self.may_split and parts > 1 and self.row_size > 8 * trip:
-            part = max(_ceil_div(self.row_size, parts * trip), 4) * trip
+            part = max(ceil_div(self.row_size, parts * trip), 4) * trip
         return Schedule(
             self.parallel, self.reduced, "x", lanes, steps, x_threads, r_threads, part=part
         )
@@ -320,10 +308,10 @@ class _SerialChooser(_Chooser):
         """Splits to give every core work, and to keep rounding error down."""
         total = self.row_count * self.row_size
         wanted = min(self.device.processors, total // _ELEMENTS_IN_A_TASK) // groups
-        parts = max(wanted, _ceil_div(self.row_size, serial_limit))
+        parts = max(wanted, ceil_div(self.row_size, serial_limit))
         if not self.may_split or parts < 2:
             return None
-        return max(_ceil_div(self.row_size, parts * multiple) * multiple, 2)
+        return max(ceil_div(self.row_size, parts * multiple) * multiple, 2)
 
     def rows(self) -> Schedule:
         lanes = self.lanes_within(self.reduced, _SUM_LANES)
@@ -333,10 +321,10 @@ class _SerialChooser(_Chooser):
 
     def rows_and_columns(self) -> Schedule:
         lanes = self.lanes_within(self.reduced, _SUM_LANES)
-        resident = _ceil_div(self.row_count, self.device.processors * _LONGEST_SERIAL_SUM)
+        resident = ceil_div(self.row_count, self.device.processors * _LONGEST_SERIAL_SUM)
         return Schedule(self.parallel, self.reduced, "r", lanes, resident=resident)
 
     def columns(self) -> Schedule:
         lanes = self.lanes_within(self.parallel, 8 * _SUM_LANES)
-        part = self.part(_ceil_div(self.row_count, lanes), _LONGEST_SERIAL_SUM, 1)
+        part = self.part(ceil_div(self.row_count, lanes), _LONGEST_SERIAL_SUM, 1)
         return Schedule(self.parallel, self.reduced, "x", lanes, part=part)

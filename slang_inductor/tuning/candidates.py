@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.rounding import ceil_div, power_below, row_threads
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.traffic import Traffic
 from slang_inductor.ir import Facts, Kernel
@@ -25,7 +26,7 @@ def candidates(
             schedule = dataclasses.replace(start, **changes)
             if schedule.part:
                 trip = schedule.r_per_trip
-                schedule = dataclasses.replace(schedule, part=-(-schedule.part // trip) * trip)
+                schedule = dataclasses.replace(schedule, part=ceil_div(schedule.part, trip) * trip)
             schedule.check(kernel, device)
             # More than half idle is no better than the start, unless the start is.
             idle = schedule.r_per_trip > max(2 * row_size, start.r_per_trip)
@@ -67,12 +68,11 @@ def _changes_that_keep_the_row(
 ) -> Iterator[dict[str, Any]]:
     def spread(steps: int, group: int, lanes: int = start.lanes) -> dict[str, Any]:
         """The fewest threads that hold the row in so many steps."""
-        threads = -(-row_size // max(steps * lanes, 1))
-        threads = min(1 << (threads - 1).bit_length(), -(-threads // subgroup) * subgroup)
+        threads = row_threads(ceil_div(row_size, max(steps * lanes, 1)), subgroup)
         return {
             "r_threads": threads,
-            "x_threads": 1 << max(group // threads, 1).bit_length() - 1,
-            "steps": -(-row_size // max(threads * lanes, 1)),
+            "x_threads": power_below(group // threads),
+            "steps": ceil_div(row_size, max(threads * lanes, 1)),
             "lanes": lanes,
         }
 
@@ -80,7 +80,7 @@ def _changes_that_keep_the_row(
     if start.cluster > 1:
         for factor, cluster in itertools.product((1, 2), (start.cluster, start.cluster // 2, 1)):
             threads = start.r_threads * factor
-            yield {"r_threads": threads, "cluster": cluster, "steps": -(-start.steps // factor)}
+            yield {"r_threads": threads, "cluster": cluster, "steps": ceil_div(start.steps, factor)}
         yield {"r_threads": start.r_threads // 2, "steps": start.steps * 2}
         yield {"r_threads": 4 * group, "cluster": 1, "steps": 2}
     elif start.resident:
