@@ -22,7 +22,7 @@ def assert_same_gradients(target, model, loss_of, bound=1e-3):
     with target.proving(LIBRARY_OPS):
         loss = loss_of(target.compile(model), parameters[0].dtype)
         actual = torch.autograd.grad(loss, parameters)
-    assert max(map(distance, actual, expected)) < bound
+    assert all(error < bound for error in map(distance, actual, expected))
 
 
 @pytest.fixture
