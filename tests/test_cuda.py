@@ -52,7 +52,7 @@ def compile_for_cuda(cpu, compute_capability, device, fn, *args, **changes):
 
     with observing(Regenerate()):
         cpu.compile(fn)(*args)
-    assert all(cubin.startswith(b"\x7fELF") for cubin in toolchain.build(shaders))
+    assert all(toolchain.build(shader).startswith(b"\x7fELF") for shader in shaders)
     return [shader.source for shader in shaders]
 
 

@@ -119,4 +119,5 @@ def round_once(kernel: Kernel) -> Kernel:
             cast = kernel.values[store.value]
             if isinstance(cast, Apply) and cast.op == "cast" and cast.dtype is store.dtype:
                 effects[at] = dataclasses.replace(store, value=cast.operands[0])
-    return Rewriter(dataclasses.replace(kernel, effects=tuple(effects))).finish_in_place()
+    rounded = dataclasses.replace(kernel, effects=tuple(effects))
+    return kernel if rounded.effects == kernel.effects else Rewriter(rounded).finish_in_place()

@@ -17,6 +17,7 @@ from torch._inductor.virtualized import V
 from slang_inductor import ir
 from slang_inductor.lowering import compat, context
 from slang_inductor.lowering.kernels import Launch, origin_of
+from slang_inductor.runtime.graph import Graph, open_device
 from slang_inductor.runtime.variants import Policy
 
 _USUAL_REASONS = {
@@ -58,6 +59,7 @@ class Module:
         tunes = compilation.options.mode.startswith("max-autotune")
         policy = Policy(tunes, deterministic=torch.are_deterministic_algorithms_enabled())
         self._header.writeline(f"slang_graph = slang.Graph({compilation.kind!r}, slang.{policy!r})")
+        self._twin = Graph(compilation.kind, policy)
         self._names: dict[str, str] = {}
         self._kernels: dict[ir.Kernel, ir.Kernel] = {}
         self._entered: weakref.WeakSet[PythonWrapperCodegen] = weakref.WeakSet()
@@ -84,12 +86,7 @@ class Module:
         return self._names[expression]
 
     def device(self, device: torch.device) -> str:
-        compilation = context.current()
-        target = "vulkan" if device == compilation.vulkan_for else device.type
-        choice = compilation.options.vulkan_device if target == "vulkan" else None
-        return self.define(
-            "slang_device", f"slang.open_device({target!r}, {device.index!r}, {choice!a})"
-        )
+        return self.define("slang_device", f"slang.open_device{_address(device)!a}")
 
     def kernel(self, launches: Sequence[Launch], device: torch.device) -> str:
         """Returns the variable that holds their one kernel, and records these uses of it."""
@@ -99,6 +96,11 @@ class Module:
         hints = tuple(compat.size_hint(size) for launch in launches for size in launch.sizes)
         kind = "batch" if len(launches) > 1 else "kernel"
         definition = f"slang_graph.{kind}({self.device(device)}, {hints}, {kernel!a})"
+        if definition not in self._names:
+            # It compiles while the rest of the graph is written, loaded and guarded.
+            place = open_device(*_address(device))
+            programs = getattr(self._twin, kind)(place, hints, kernel).expected_programs(False)
+            place.start_loading(shader for program in programs for shader in program.shaders)
         name = self.define(kernel.name, definition, ir.describe(kernel))
         for origin in dict.fromkeys(launch.origin for launch in launches):
             self._header.writeline(f"slang_graph.uses({name}, slang.{origin!a})")
@@ -122,6 +124,13 @@ class Module:
         self._header.writeline(
             f"slang_graph.falls_back({name!a}, {reason!a}, slang.{origin_of([node])!a})"
         )
+
+
+def _address(device: torch.device) -> tuple[str, int | None, str | None]:
+    compilation = context.current()
+    if device == compilation.vulkan_for:
+        return "vulkan", device.index, compilation.options.vulkan_device
+    return device.type, device.index, None
 
 
 def _usual_reason(name: str) -> str:

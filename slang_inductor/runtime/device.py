@@ -1,12 +1,12 @@
 """What every target's device provides."""
 
 import abc
-import contextlib
+import functools
 import os
 import struct
 import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ import torch
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.program import Dispatch
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.errors import KernelAssertionError, KernelIndexError, SlangError
+from slang_inductor.errors import KernelAssertionError, KernelIndexError
 from slang_inductor.ir import DType, Kernel
 from slang_inductor.toolchain.base import Toolchain
 
@@ -36,33 +36,40 @@ class Device(abc.ABC):
     """What we do differently for lack of a feature."""
 
     def __init__(self) -> None:
-        self._loaded: dict[Shader, Any] = {}
-        self._loading = threading.Lock()
+        self._loading: dict[Shader, Future] = {}
+        self._lock_of_loading = threading.Lock()
 
     @abc.abstractmethod
     def _load(self, shader: Shader, binary: bytes) -> Any:
         """Returns the target's handle to the function."""
 
-    def precompile(self, shaders: Sequence[Shader]) -> None:
+    def _build_and_load(self, shader: Shader) -> Any:
+        return self._load(shader, self.toolchain.build(shader))
+
+    def start_loading(self, shaders: Iterable[Shader]) -> list[Future]:
+        """Compiles what is new in the background, and tries again what has failed."""
+        futures = []
+        with self._lock_of_loading:
+            for shader in shaders:
+                known = self._loading.get(shader)
+                if known is None or (known.done() and known.exception()):
+                    pool = _compilers(os.getpid())
+                    self._loading[shader] = pool.submit(self._build_and_load, shader)
+                futures.append(self._loading[shader])
+        return futures
+
+    def precompile(self, shaders: Iterable[Shader]) -> None:
         """Loads those that it can. One that fails does so again when it is needed."""
-        new = [shader for shader in dict.fromkeys(shaders) if shader not in self._loaded]
+        wait(self.start_loading(shaders))
 
-        def attempt(shader: Shader) -> None:
-            with contextlib.suppress(SlangError):
-                self._loaded.setdefault(shader, self._load(shader, *self.toolchain.build([shader])))
+    def load(self, shaders: Iterable[Shader]) -> list[Any]:
+        return [future.result() for future in self.start_loading(shaders)]
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(attempt, new))
 
-    def load(self, shaders: Sequence[Shader]) -> list[Any]:
-        """Compiles what is new, all at once, and returns each shader's handle."""
-        with self._loading:
-            if new := [shader for shader in dict.fromkeys(shaders) if shader not in self._loaded]:
-                # A Vulkan driver compiles as it loads.
-                with ThreadPoolExecutor(os.cpu_count()) as pool:
-                    handles = pool.map(self._load, new, self.toolchain.build(new))
-                    self._loaded.update(zip(new, handles, strict=True))
-            return [self._loaded[shader] for shader in shaders]
+@functools.cache
+def _compilers(process: int) -> ThreadPoolExecutor:
+    """Threads do not survive a fork, so each process has its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "slang-compiler")
 
 
 def scalar_format(dtype: DType) -> str:

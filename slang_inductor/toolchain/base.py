@@ -1,11 +1,8 @@
-"""What the three toolchains share: the cache key, error reports and parallel builds."""
+"""What the three toolchains share: the cache key and error reports."""
 
 import abc
 import functools
-import os
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from slang_inductor import stats
@@ -37,19 +34,10 @@ class Toolchain(abc.ABC):
     @abc.abstractmethod
     def _compile(self, shader: Shader) -> bytes: ...
 
-    def build(self, shaders: Sequence[Shader]) -> list[bytes]:
-        """Returns each shader's binary. Those not in the cache compile in parallel."""
-        common = (slang.version(), _sources_digest(), self.identity)
-        keys = {shader: cache.digest(common, shader) for shader in shaders}
-        binaries = {shader: binary for shader, key in keys.items() if (binary := cache.load(key))}
-        missing = [shader for shader in keys if shader not in binaries]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            built = pool.map(lambda shader: self._build_one(shader, keys[shader]), missing)
-            binaries.update(zip(missing, built, strict=True))
-        stats.totals.kernels_compiled += len(missing)
-        return [binaries[shader] for shader in shaders]
-
-    def _build_one(self, shader: Shader, key: str) -> bytes:
+    def build(self, shader: Shader) -> bytes:
+        key = cache.digest(slang.version(), _sources_digest(), self.identity, shader)
+        if binary := cache.load(key):
+            return binary
         try:
             binary = self._compile(shader)
         except CompileError as error:
@@ -60,4 +48,5 @@ class Toolchain(abc.ABC):
                 f"attach that file to a bug report.\n{error}"
             ) from None
         cache.store(key, binary)
+        stats.totals.kernels_compiled += 1
         return binary

@@ -38,6 +38,7 @@ FEATURES = {
         "VK_EXT_shader_atomic_float",
         "shaderBufferFloat32AtomicAdd",
     ),
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": ("VK_KHR_shader_bfloat16", "shaderBFloat16Type"),
 }
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
 _SMALL_STORAGE = {
@@ -117,7 +118,7 @@ class Adapter:
 def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str]]]:
     """Empty structs to chain, each with the part of it that holds the features, and their names."""
     structs = [
-        (getattr(vk, kind)(), names.split())
+        (api.new_struct(kind), names.split())
         for kind, (extension, names) in FEATURES.items()
         if extension is None or extension in extensions
     ]

@@ -3,8 +3,10 @@
 The package's own function wrappers cost 20 µs a call, and one of them drops its result.
 """
 
+import functools
 from typing import Any
 
+import cffi
 import torch
 
 from slang_inductor.errors import DeviceError, TargetError
@@ -20,6 +22,29 @@ except OSError as error:
     raise TargetError(f"The Vulkan loader was not found. {HOW_TO_INSTALL}") from error
 
 ffi, lib, NULL = vk.ffi, vk.lib, vk.ffi.NULL
+
+
+# These are newer than the package's headers. Each has its structure type, and its features.
+_NEWER_FEATURES = {
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
+        1000141000,
+        "shaderBFloat16Type, shaderBFloat16DotProduct, shaderBFloat16CooperativeMatrix",
+    ),
+}
+
+
+@functools.cache
+def _newer_type(kind: str) -> Any:
+    declarations = cffi.FFI()
+    fields = f"uint32_t sType; void* pNext; uint32_t {_NEWER_FEATURES[kind][1]};"
+    declarations.cdef(f"typedef struct {{ {fields} }} {kind};")
+    return declarations.typeof(f"{kind}*")
+
+
+def new_struct(kind: str) -> Any:
+    if kind in _NEWER_FEATURES:
+        return ffi.new(_newer_type(kind), [_NEWER_FEATURES[kind][0]])[0]
+    return getattr(vk, kind)()
 
 
 class DeviceLost(DeviceError):

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import functools
 import os
-import struct
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,36 +13,26 @@ import torch
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import DeviceError, TargetError, UnsupportedError
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.vulkan import adapters, api, memory
+from slang_inductor.runtime.vulkan import adapters, api, memory, probes
 from slang_inductor.runtime.vulkan.api import ffi, lib, vk
 from slang_inductor.runtime.vulkan.queue import Queue
-from slang_inductor.runtime.vulkan.recording import Entry, Pipelines, Recording, Stopwatch
+from slang_inductor.runtime.vulkan.recording import Pipelines, Recording, Stopwatch
 from slang_inductor.runtime.vulkan.sides import HostSide, Side
 from slang_inductor.runtime.vulkan.table import Table
-from slang_inductor.runtime.vulkan.transport import Transfer, Transport, Work
-from slang_inductor.stats import uncounted
+from slang_inductor.runtime.vulkan.transport import Transport
 from slang_inductor.toolchain.spirv import uses_float64
 
-_PROBE_TRIPS = 70_000
-# The drivers that it is meant to catch cannot copy a struct either, so it uses no library.
-_PROBE = """
-struct Arguments { uint* result; uint trips; }
-[shader("compute")] [numthreads(THREADS, 1, 1)]
-void probe(uniform Arguments* args)
-{
-    uint trips = 0;
-    while (trips < args.trips) trips += args.result[1];
-    *args.result = trips;
-}
-"""
+
+def _queue_family(families: Sequence[Any]) -> int:
+    return next(
+        at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT
+    )
 
 
 def _create_device(adapter: adapters.Adapter, more_extensions: Sequence[str]) -> tuple[Any, int]:
     """Returns the device, and its queue's family."""
     families = api.listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, adapter.handle)
-    family = next(
-        at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT
-    )
+    family = _queue_family(families)
     structs = adapters.feature_structs(adapter.extensions)
     for _, part, names in structs:
         for name in names:
@@ -179,8 +168,7 @@ class VulkanDevice(Device):
 
     @functools.cached_property
     def stopwatch(self) -> Stopwatch:
-        with self._lock:
-            return Stopwatch(self.handle, self.queue, self.adapter.tick_seconds)
+        return Stopwatch(self.handle, self.adapter.tick_seconds)
 
     def trim(self) -> None:
         """Gives idle memory back to the driver, now or when the device is next free."""
@@ -209,22 +197,6 @@ class VulkanDevice(Device):
             with contextlib.suppress(DeviceError):
                 self.queue.wait(self.queue.submitted)
 
-    def runs_long_loops(self) -> bool:
-        threads = self.capabilities.subgroup_size
-        result = torch.tensor([0, 1], dtype=torch.int32, device="cpu")
-        with uncounted():
-            [pipeline] = self.load(
-                [Shader("probe", _PROBE.replace("THREADS", str(threads)), threads)]
-            )
-            with self.turn():
-                table, room = self.lasting.allocate(16), self.lasting.allocate(result.nbytes)
-                entries = [Entry(pipeline, False, 0, groups=1)]
-                recording = Recording(self.queue, self.pipelines.layout, entries, table)
-                work = Work(recording, lambda _: struct.pack("QQ", room.address, _PROBE_TRIPS))
-                transfers = [Transfer(result, range(result.nbytes), room, 0)]
-                self.transport.run(transfers, work, transfers)
-        return result.tolist()[0] == _PROBE_TRIPS
-
 
 _UNIFIED = memory.LOCAL | memory.MAPPED | memory.CACHED
 
@@ -249,4 +221,6 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
 def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | None:
     device = VulkanDevice(adapter, cuda_index)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        return device if adapter.kind != "software" or device.runs_long_loops() else None
+        if "shaderBFloat16Type" in adapter.features and probes.rounds_bfloat16(device):
+            device.toolchain = adapter.toolchain.defining("BFLOAT16_CONVERSION")
+        return device if adapter.kind != "software" or probes.runs_long_loops(device) else None

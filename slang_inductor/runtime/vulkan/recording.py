@@ -1,12 +1,13 @@
 """Pipelines, and command buffers that run them on the arguments in a table."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from slang_inductor.runtime.vulkan import api
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.runtime.vulkan.memory import Allocation
-from slang_inductor.runtime.vulkan.queue import Queue, shader_barrier
+from slang_inductor.runtime.vulkan.queue import Commands, Queue, shader_barrier
 
 _COMPUTE = lib.VK_SHADER_STAGE_COMPUTE_BIT
 _GRID_WIDTH = 32768  # As in launch.slang.
@@ -63,36 +64,48 @@ class Recording:
     def __init__(
         self, queue: Queue, layout: Any, entries: Sequence[Entry], table: Allocation
     ) -> None:
+        self._queue, self._layout, self._entries = queue, layout, entries
         self.table = table
         self.table_content = b""
         with queue.record() as self.commands:
-            handle = self.commands.handle
-            for entry in entries:
-                if entry.after_barrier:
-                    shader_barrier(handle)
-                lib.vkCmdBindPipeline(handle, lib.VK_PIPELINE_BIND_POINT_COMPUTE, entry.pipeline)
-                arguments = ffi.new("uint64_t*", table.address + entry.arguments_offset)
-                lib.vkCmdPushConstants(handle, layout, _COMPUTE, 0, 8, arguments)
-                if entry.groups is None:
-                    offset = table.part.start + entry.grid_offset
-                    lib.vkCmdDispatchIndirect(handle, table.block.buffer, offset)
-                else:
-                    lib.vkCmdDispatch(handle, *grid(entry.groups))
+            self._dispatch(self.commands.handle)
+        self._timed: Commands | None = None
+
+    def timed_by(self, stopwatch: "Stopwatch") -> Commands:
+        """The timestamps share a command buffer with the dispatches, or its start would count."""
+        if self._timed is None:
+            with self._queue.record() as self._timed, stopwatch.around(self._timed.handle):
+                self._dispatch(self._timed.handle)
+        return self._timed
+
+    def _dispatch(self, handle: Any) -> None:
+        table = self.table
+        for entry in self._entries:
+            if entry.after_barrier:
+                shader_barrier(handle)
+            lib.vkCmdBindPipeline(handle, lib.VK_PIPELINE_BIND_POINT_COMPUTE, entry.pipeline)
+            arguments = ffi.new("uint64_t*", table.address + entry.arguments_offset)
+            lib.vkCmdPushConstants(handle, self._layout, _COMPUTE, 0, 8, arguments)
+            if entry.groups is None:
+                offset = table.part.start + entry.grid_offset
+                lib.vkCmdDispatchIndirect(handle, table.block.buffer, offset)
+            else:
+                lib.vkCmdDispatch(handle, *grid(entry.groups))
 
 
 class Stopwatch:
-    """Two command buffers that time what is submitted between them."""
-
-    def __init__(self, device: Any, queue: Queue, tick_seconds: float) -> None:
+    def __init__(self, device: Any, tick_seconds: float) -> None:
         self._device, self._tick_seconds = device, tick_seconds
         description = vk.VkQueryPoolCreateInfo(queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
         self._pool = api.create(lib.vkCreateQueryPool, device, description)
+
+    @contextlib.contextmanager
+    def around(self, commands: Any) -> Iterator[None]:
         stage = lib.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
-        with queue.record() as self.start:
-            lib.vkCmdResetQueryPool(self.start.handle, self._pool, 0, 2)
-            lib.vkCmdWriteTimestamp(self.start.handle, stage, self._pool, 0)
-        with queue.record() as self.stop:
-            lib.vkCmdWriteTimestamp(self.stop.handle, stage, self._pool, 1)
+        lib.vkCmdResetQueryPool(commands, self._pool, 0, 2)
+        lib.vkCmdWriteTimestamp(commands, stage, self._pool, 0)
+        yield
+        lib.vkCmdWriteTimestamp(commands, stage, self._pool, 1)
 
     def seconds(self) -> float:
         """The submit must have run."""

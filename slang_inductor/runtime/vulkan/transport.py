@@ -88,7 +88,7 @@ class Transport:
         update = self._stage_table(work.recording, table, held) if work else ()
         commands = [work.recording.commands] if work else []
         if work and self._timing:
-            commands = [self._timing[0].start, *commands, self._timing[0].stop]
+            commands = [work.recording.timed_by(self._timing[0])]
         if work or before or after:
             # One barrier before the recording is enough.
             leading = [copies for copies in (update, tuple(before)) if copies] or [()]
