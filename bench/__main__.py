@@ -82,8 +82,8 @@ def _settings(parser: argparse.ArgumentParser, arguments: argparse.Namespace) ->
     mode = arguments.mode
     if arguments.suite == "kernels":
         mode = _WITHOUT_CUDA_GRAPHS.get(mode, mode)
-    # A pool of compile processes pays only for a model's many kernels.
-    compile_threads = 1 if arguments.suite != "models" else 4 if jobs > 1 else None
+    # A pool of compile processes pays only where one graph has many kernels.
+    compile_threads = {"models": 4 if jobs > 1 else None, "optimizer": None}.get(arguments.suite, 1)
     timeout = _TIMEOUT_SECONDS[arguments.suite] * (5 if "autotune" in mode else 1)
     return Settings(
         suite=arguments.suite,

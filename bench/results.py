@@ -11,6 +11,7 @@ import shlex
 import statistics
 import sys
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -93,8 +94,13 @@ class Results:
                     "minimum": min(speeds.values()),
                     "slowest_case": min(speeds, key=speeds.__getitem__),
                     "cases": len(speeds),
+                    "first_calls": self._first_calls(speeds, compiler)
+                    / self._first_calls(speeds, rival),
                 }
         return summary
+
+    def _first_calls(self, cases: Iterable[str], compiler: str) -> float:
+        return sum(self.cases[case][compiler]["first_call_seconds"] for case in cases)
 
     def save(self) -> None:
         document = {

@@ -108,7 +108,8 @@ def _summary(results: Results) -> str:
     return "\n".join(
         f"- speed of {pair}, {speed['cases']} of {len(results.cases)} cases: "
         f"geometric mean {speed['geometric_mean']:.3f}, "
-        f"minimum {speed['minimum']:.2f} ({speed['slowest_case']})"
+        f"minimum {speed['minimum']:.2f} ({speed['slowest_case']}); "
+        f"first calls take {speed['first_calls']:.2f} of the time"
         for pair, speed in results.summary().items()
     )
 

@@ -26,7 +26,8 @@ class GridPrinter:
         kernel = self.kernel
         with self.out.block("struct Arguments"):
             for name, dtype in kernel.buffers.items():
-                kind = "Output" if name in kernel.writes else "Input"
+                kind = "Stream" if self.tiling.streams(name) else "Input"
+                kind = "Output" if name in kernel.writes else kind
                 self.out.line(f"{kind}<{element_type(dtype)}> {name};")
             if kernel.checks:
                 self.out.line("Status status;")

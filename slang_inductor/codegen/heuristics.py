@@ -12,11 +12,11 @@ from slang_inductor.ir import Facts, Kernel, Load, Scope
 
 _GROUP = 256  # threads
 _MOST_LANES = 8
-_THREADS_TO_FILL = 1024  # for each processor
+THREADS_TO_FILL = 1024  # for each processor
 _BYTES_IN_FLIGHT = 64  # for each thread
 _ROW_REGISTERS = 32  # for each thread, beside those that the arithmetic needs
 _MOST_ROW_STEPS = 8
-_RESIDENT_THREADS = 512  # for each processor
+RESIDENT_THREADS = 512  # for each processor
 _RESIDENT_REGISTERS = 112  # for each of those, beside addresses and counters
 _TILE_THREADS = 16  # along each side
 _SHORTEST_PEELED_ROW = 64
@@ -72,12 +72,26 @@ class _Chooser:
         names = [axis.name for axis in kernel.axes if traffic.extents[axis.name] > 1]
         # The axis along which most bytes are contiguous. Of equals, the innermost.
         self.fastest = max(reversed(names), key=traffic.contiguous_bytes, default=None)
+        self.turns_rows = False
+        if not device.serial and (across := self._stored_across_rows()):
+            # Scattered stores cost far more than loads that each thread turns around.
+            self.fastest, self.turns_rows = across, True
         self.parallel = traffic.by_stride(tuple(a.name for a in kernel.parallel), self.fastest)
         self.reduced = tuple(axis.name for axis in kernel.reduced)
         if not kernel.scans:
             self.reduced = traffic.by_stride(self.reduced, self.fastest)
         self.row_count = traffic.extent(self.parallel)
         self.row_size = traffic.extent(self.reduced)
+
+    def _stored_across_rows(self) -> str | None:
+        """The parallel axis that heavy stores follow, where the loads follow the rows."""
+        kernel, traffic = self.kernel, self.traffic
+        if not kernel.reductions or self.fastest not in [axis.name for axis in kernel.reduced]:
+            return None
+        stores = [stream for stream in traffic.heavy if stream.is_store]
+        long = (axis.name for axis in kernel.parallel if traffic.extents[axis.name] >= 8)
+        followed = (name for name in long if all(store.strides[name] == 1 for store in stores))
+        return next(followed, None) if stores and not kernel.column_sums else None
 
     def crossing_axes(self) -> tuple[str, str] | None:
         """The axis that stores follow and another that heavy loads follow, if both are long."""
@@ -108,7 +122,7 @@ class _GpuChooser(_Chooser):
             self.lanes = min(self.lanes, 4 if device.wide_atomics else 1)
         self.loads = [stream for stream in heavy if not stream.is_store]
         self.group = _clamp(_GROUP, device.subgroup_size, device.max_threads)
-        self.threads_to_fill = device.processors * _THREADS_TO_FILL
+        self.threads_to_fill = device.processors * THREADS_TO_FILL
 
     def steps(self, lanes: int, in_flight: int = _BYTES_IN_FLIGHT) -> int:
         loaded = lanes * sum(stream.itemsize for stream in self.loads)
@@ -183,9 +197,10 @@ class _GpuChooser(_Chooser):
         if threads > (self.device.max_threads if rereads else self.group):
             return None
         if chunks != power_above(chunks) and not self.kernel.scans:
-            # A few subgroups that cover the row exactly, each with little to do.
+            # A few subgroups that cover the row exactly, each thread with two loads or a few more.
             exact = (n for n in range(subgroup, self.group // 2 + 1, subgroup) if chunks % n == 0)
-            threads = max((n for n in exact if chunks <= n * most_steps), default=threads)
+            fitting = [n for n in exact if chunks <= n * most_steps] or [threads]
+            threads = max((n for n in fitting if chunks * len(self.loads) > n), default=fitting[0])
         x_threads = min(self.group // 2 // threads, power_above(self.row_count))
         x_threads = max(x_threads, subgroup // threads, 1)
         steps = ceil_div(chunks, threads)
@@ -227,7 +242,7 @@ class _GpuChooser(_Chooser):
     def rows_and_columns(self) -> Schedule:
         """Few threads stay resident, since each holds sums, a row and the next row."""
         widest = _power_dividing(self.traffic.divisor(self.reduced[-1]), self.lanes)
-        subgroup, most = self.device.subgroup_size, min(_RESIDENT_THREADS, self.device.max_threads)
+        subgroup, most = self.device.subgroup_size, min(RESIDENT_THREADS, self.device.max_threads)
         # A sum takes a register, and so does its term. A load is held twice.
         loaded = sum(stream.itemsize for stream in self.loads)
         most_elements = _RESIDENT_REGISTERS / (2 * len(self.kernel.column_sums) + (loaded + 1) / 2)
@@ -245,7 +260,7 @@ class _GpuChooser(_Chooser):
         shapes = [shape(lanes, steps) for lanes in {widest, min(widest, 4)} for steps in (1, 2, 3)]
         lanes, steps, threads = min(shapes, key=cost)
         x_threads = power_below(self.group // threads)
-        resident = max(_RESIDENT_THREADS // (threads * x_threads), 1)
+        resident = max(RESIDENT_THREADS // (threads * x_threads), 1)
         layout = lanes, steps, x_threads, threads
         return Schedule(
             self.parallel, self.reduced, "r", *layout, resident=resident, prefetches=True
@@ -259,6 +274,8 @@ class _GpuChooser(_Chooser):
         lanes = min(lanes, power_below(total // (8 * self.threads_to_fill)))
         columns = ceil_div(self.row_count, lanes)
         steps = min(self.steps(lanes), power_above(self.row_size))
+        if self.turns_rows:
+            steps = max(steps, _power_dividing(self.traffic.divisor(self.reduced[-1]), 4))
         wanted = power_below(ceil_div(self.threads_to_fill, columns))
         useful = power_above(ceil_div(self.row_size, steps))
         # A subgroup reads at least 128 contiguous bytes where the columns allow.

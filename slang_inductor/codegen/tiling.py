@@ -6,7 +6,7 @@ from functools import cached_property
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.lanes import Lanes
 from slang_inductor.codegen.schedule import Schedule
-from slang_inductor.ir import DType, Facts, Index, Kernel, Load, Range, Store, range_of
+from slang_inductor.ir import DType, Facts, Index, Kernel, Load, Range, Scope, Store, range_of
 from slang_inductor.ir.index import call, product
 from slang_inductor.ir.ranges import peak_magnitude
 
@@ -120,6 +120,17 @@ class Tiling:
                 self.device.wide_atomics and access.dtype is DType.FLOAT32 and lanes.count >= 4
             )
         return usable and lanes.is_wide(access, self.misaligned)
+
+    def streams(self, buffer: str) -> bool:
+        """Whether the kernel reads each element of a buffer once, while it stores as many."""
+        kernel = self.kernel
+        first, *others = (access for access in kernel.accesses if access.buffer == buffer)
+        if others or first.index.computed() or (kernel.reductions and not self.single_trip):
+            return False
+        points = range_of(kernel.rows * kernel.row_size, self.facts).high
+        stores = any(isinstance(e, Store) and e.scope is Scope.ELEMENT for e in kernel.effects)
+        spans = range_of(first.index, self.facts).high + 1 >= points
+        return stores and spans and self.is_wide(first, self.lanes)
 
     def is_transposed(self, load: Load) -> bool:
         """Whether a load is wide along a thread's steps, not along its lanes."""

@@ -51,6 +51,8 @@ T* displace<T>(uint* start, int64_t bytes)
 
 T readConstant<T>(T* address) { __intrinsic_asm "__ldg($0)"; }
 
+T readOnce<T>(T* address) { __intrinsic_asm "__ldcs($0)"; }
+
 T readVolatile<T>(T* address) { __intrinsic_asm "(*(volatile $TR*)$0)"; }
 void writeVolatile<T>(T* address, T value) { __intrinsic_asm "(*(volatile $T1*)$0 = $1)"; }
 
@@ -79,8 +81,9 @@ void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
     __intrinsic_asm "atomicAdd((float4*)$0, make_float4($1, $2, $3, $4))";
 }
 
-// `Constant` promises that nothing writes the memory while the kernel runs.
-public struct Buffer<E : IElement, let Constant : bool>
+// `Constant` promises that nothing writes the memory while the kernel runs. What is read `Once`
+// leaves the cache first, and so leaves room for the results.
+public struct Buffer<E : IElement, let Constant : bool, let Once : bool>
 {
     uint* start;
 
@@ -89,7 +92,7 @@ public struct Buffer<E : IElement, let Constant : bool>
         let address = displace<T>(start, byte);
         __target_switch
         {
-        case cuda: return Constant ? readConstant(address) : *address;
+        case cuda: return Once ? readOnce(address) : Constant ? readConstant(address) : *address;
         case spirv: return loadAligned<Alignment>(address);
         default: return *address;
         }
@@ -256,5 +259,6 @@ public struct Buffer<E : IElement, let Constant : bool>
     }
 }
 
-public typealias Input<E : IElement> = Buffer<E, true>;
-public typealias Output<E : IElement> = Buffer<E, false>;
+public typealias Input<E : IElement> = Buffer<E, true, false>;
+public typealias Stream<E : IElement> = Buffer<E, true, true>;
+public typealias Output<E : IElement> = Buffer<E, false, false>;

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.heuristics import RESIDENT_THREADS, THREADS_TO_FILL
 from slang_inductor.codegen.rounding import ceil_div, power_below, row_threads
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.traffic import Traffic
@@ -87,10 +88,11 @@ def _changes_that_keep_the_row(
         for share, lanes, steps in itertools.product((1, 2), (start.lanes, 4, 8), (3, 2, 1)):
             shape = spread(steps, group, lanes)
             threads = shape["r_threads"] * shape["x_threads"]
-            yield {**shape, "resident": max(share * 512 // threads, 1), "prefetches": share == 1}
+            resident = max(share * RESIDENT_THREADS // threads, 1)
+            yield {**shape, "resident": resident, "prefetches": share == 1}
     else:
         yield from (spread(steps, min(group, 128)) for steps in (1, 2, 3, 4, 6, 8))
         yield from ({"x_threads": start.x_threads * 2}, {"x_threads": start.x_threads // 2})
         yield spread(2 * start.steps, group, start.lanes // 2)
-        yield {"resident": max(1024 // group, 1), "prefetches": True}
+        yield {"resident": max(THREADS_TO_FILL // group, 1), "prefetches": True}
         yield {"x_threads": 1, "cluster": 2}

@@ -24,8 +24,12 @@ from slang_inductor.toolchain.spirv import uses_float64
 
 
 def _queue_family(families: Sequence[Any]) -> int:
-    return next(
-        at for at, each in enumerate(families) if each.queueFlags & lib.VK_QUEUE_COMPUTE_BIT
+    """One without graphics takes turns with CUDA sooner, and leaves the desktop its queue."""
+    flags = [family.queueFlags for family in families]
+    able = (at for at, each in enumerate(flags) if each & lib.VK_QUEUE_COMPUTE_BIT)
+    return min(
+        able,
+        key=lambda at: (not families[at].timestampValidBits, flags[at] & lib.VK_QUEUE_GRAPHICS_BIT),
     )
 
 
