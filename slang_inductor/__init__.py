@@ -11,12 +11,18 @@ from slang_inductor.stats import counters
 
 if TYPE_CHECKING:
     from slang_inductor.autotuning import autotune
+    from slang_inductor.functions.module import load, load_source
     from slang_inductor.report.collect import explain
 
-__all__ = ["SlangError", "autotune", "counters", "explain"]
+__all__ = ["SlangError", "autotune", "counters", "explain", "load", "load_source"]
 
 # These import torch, which takes seconds.
-_HOMES = {"autotune": "autotuning", "explain": "report.collect"}
+_HOMES = {
+    "autotune": "autotuning",
+    "explain": "report.collect",
+    "load": "functions.module",
+    "load_source": "functions.module",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
+from torch.autograd import forward_ad
 
 from slang_inductor.errors import SlangError, UnsupportedError
 from slang_inductor.runtime.observer import observers
@@ -36,9 +37,20 @@ def _past_dynamo(kind: type[SlangError]) -> type[BackendCompilerFailed]:
     return type(kind.__name__, (BackendCompilerFailed, kind), {"__module__": kind.__module__})
 
 
+def _refuse_tangents(args: Sequence[Any]) -> None:
+    tensors = (each for each in args if isinstance(each, torch.Tensor))
+    if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise UnsupportedError(
+            "A compiled graph would drop the tangent of a dual tensor. Call torch.func.jvp inside "
+            "the compiled function, or leave that function eager."
+        )
+
+
 def _observable(compiled: Callable[..., Any], graph_break: str | None) -> Callable[..., Any]:
     @functools.wraps(compiled)
     def call(*args: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(args)
         for observer in observers:
             observer.call(args, graph_break)
         return compiled(*args)

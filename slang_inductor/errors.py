@@ -9,6 +9,10 @@ class OptionError(SlangError, ValueError):
     """An option or mode is unknown, or its value is not allowed."""
 
 
+class ArgumentError(SlangError, TypeError, ValueError):
+    """An argument does not fit a parameter of the user's Slang."""
+
+
 class TargetError(SlangError):
     """A target cannot start here, or does not fit the tensors."""
 

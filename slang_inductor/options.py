@@ -20,6 +20,12 @@ class Options:
     vulkan_device: str | None = None
     resident_weights: bool = False
 
+    @property
+    def place(self) -> str:
+        """The target and its device as one string, for an op's argument."""
+        chosen = self.target == "vulkan" and self.vulkan_device is not None
+        return f"{self.target}:{self.vulkan_device}" if chosen else self.target
+
 
 def _reject(what: str, given: object, allowed: Collection[str], cure: str) -> OptionError:
     close = difflib.get_close_matches(str(given), allowed, n=1)

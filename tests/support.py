@@ -44,6 +44,16 @@ class Target:
             fn, backend="slang", dynamic=dynamic, fullgraph=fullgraph, options=options
         )
 
+    def load(self, source, **keywords):
+        return si.load_source(source, target=self.name, **keywords)
+
+    @contextlib.contextmanager
+    def launching(self):
+        """For calls outside a graph. Fails unless a kernel runs, on this target."""
+        with counting() as counted:
+            yield counted
+        assert counted["launches"] and bool(counted["submits"]) == (self.name == "vulkan")
+
     @contextlib.contextmanager
     def proving(self, fallbacks=()):
         """Fails unless our kernels run, and only ops named in part by `fallbacks` go to ATen."""
@@ -79,9 +89,9 @@ class Target:
 
     def check(self, fn, *args, exact=False, fallbacks=(), compiled=None, **how):
         """Compares results, arguments and gradients with eager's. Returns the report."""
-        expected = _outcome(fn, self.copy(args))
+        expected = outcome(fn, self.copy(args))
         with self.proving(fallbacks) as report:
-            actual = _outcome(compiled or self.compile(fn, **how), self.copy(args))
+            actual = outcome(compiled or self.compile(fn, **how), self.copy(args))
         assert_same(actual, expected, exact)
         return report
 
@@ -106,7 +116,7 @@ def present(name):
     return target
 
 
-def _outcome(fn, args):
+def outcome(fn, args):
     result = fn(*args)
     tensors = [leaf for leaf in pytree.tree_leaves(args) if torch.is_tensor(leaf)]
     outputs = [each for each in pytree.tree_leaves(result) if getattr(each, "requires_grad", False)]

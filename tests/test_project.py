@@ -10,8 +10,8 @@ import slang_inductor as si
 
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
-LAYERS = """errors stats options ir planning codegen toolchain tuning runtime lowering backend
-    calling report autotuning commands __main__ __init__""".split()  # noqa: SIM905
+LAYERS = """errors stats options ir planning codegen toolchain tuning runtime functions lowering
+    backend calling report autotuning commands __main__ __init__""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -36,7 +36,7 @@ def test_imports_point_one_way():
 
 
 def test_the_public_names():
-    assert dir(si) == ["SlangError", "autotune", "counters", "explain"]
+    assert dir(si) == ["SlangError", "autotune", "counters", "explain", "load", "load_source"]
     assert all(getattr(si, name) for name in dir(si))
 
 

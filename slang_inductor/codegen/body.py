@@ -26,6 +26,7 @@ from slang_inductor.ir import (
     Field,
     Index,
     IndexValue,
+    Invoke,
     IsNegative,
     Load,
     Reduce,
@@ -170,9 +171,7 @@ class BodyPrinter:
             shape = f"[{place.steps}]" * (place.steps > 1) + f"[{place.lanes.count}]" * by_lane
             name = self.name(at) + place.tag
             if print:
-                self.out.line(
-                    f"{form or value_type(dtype_of(self.kernel.values[at]))} {name}{shape};"
-                )
+                self.out.line(f"{form or self._type(at)} {name}{shape};")
             names[at] = name + place.at_step + "[lane]" * bool(by_lane or form)
         return names
 
@@ -242,8 +241,20 @@ class BodyPrinter:
                 return f"{op.removeprefix('quick_')}_{at}"
             case IsNegative():
                 return f"test_{at}"
+            case Invoke():
+                return f"call_{at}"
+            case Field():
+                return f"result_{at}"
             case _:
                 return f"index_{at}"
+
+    def _type(self, at: int) -> str:
+        value = self.kernel.values[at]
+        return (
+            f"{value.function}_Results"
+            if isinstance(value, Invoke)
+            else value_type(dtype_of(value))
+        )
 
     def _whole_form(self, at: int, place: Place) -> str | None:
         """The type that holds all lanes of a value, if one call can make them."""
@@ -275,6 +286,10 @@ class BodyPrinter:
                 return self._load(value, "load", self.index(index, names, lanes), names)
             case Apply(_, _, operands):
                 return application(value, self.kernel.values, [names[used] for used in operands])
+            case Invoke(function, operands):
+                return f"{function}({', '.join(names[used] for used in operands)})"
+            case Field(_, state, position) if isinstance(self.kernel.values[state], Invoke):
+                return f"{names[state]}.r{position}"
             case _:
                 raise AssertionError(f"{value} should have been named before its use")
 

@@ -21,6 +21,9 @@ class Capabilities:
     def serial(self) -> bool:
         return self.max_threads == 1
 
+    def is_whole_subgroups(self, threads: int) -> bool:
+        return threads % self.subgroup_size == 0 and threads <= self.max_threads
+
 
 # The core count stays out, so that results do not depend on the number of threads.
 SERIAL = Capabilities(subgroup_size=1, max_threads=1, processors=32)

@@ -174,7 +174,13 @@ class ColumnSums(_FoldPrinter):
         )
         for store in self.stores:
             kind = f"Sum<{value_type(store.dtype)}>"
-            self.line(f"{kind} {store.buffer}_sums{shape}[{schedule.lanes}] = {{}};")
+            declaration = f"{kind} {store.buffer}_sums{shape}[{schedule.lanes}]"
+            if not self.grid.loops:
+                self.line(f"{declaration} = {{}};")
+                continue
+            # Slang would spell out each of a long row's zeros, and g++ would take a minute.
+            self.line(f"{declaration};")
+            self.line(f"{self.grid.trip_loop()} {store.buffer}_sums[trip] = {{}};")
 
     def add_to(self, work: Work) -> None:
         def add(names: dict[int, str]) -> None:

@@ -120,6 +120,8 @@ class _GpuChooser(_Chooser):
         if any(getattr(access, "atomic", False) for access in kernel.accesses):
             # Single atomics coalesce only between neighbouring threads.
             self.lanes = min(self.lanes, 4 if device.wide_atomics else 1)
+        if kernel.functions and self.fastest and any(s.strides[self.fastest] > 1 for s in heavy):
+            self.lanes = 1  # A point's components are neighbours already.
         self.loads = [stream for stream in heavy if not stream.is_store]
         self.group = _clamp(_GROUP, device.subgroup_size, device.max_threads)
         self.threads_to_fill = device.processors * THREADS_TO_FILL

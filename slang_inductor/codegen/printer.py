@@ -27,7 +27,7 @@ def print_shader(tiling: Tiling) -> Shader:
     kernel, schedule = tiling.kernel, tiling.schedule
     code = _ShaderPrinter(tiling).print()
     optional = [module for module, use in _OPTIONAL_IMPORTS.items() if re.search(use, code)]
-    modules = sorted(["elements", "launch", "storage", *optional])
+    modules = sorted(["elements", "launch", "storage", *optional, *kernel.functions])
     imports = "".join(f"import {module};\n" for module in modules)
     source = f"{imports}\n{code}"
     return Shader(kernel.name, source, schedule.threads, schedule.resident, schedule.cluster)

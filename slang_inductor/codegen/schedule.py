@@ -114,7 +114,7 @@ class Schedule:
         self._require(not reduced or set(self.r_axes) == set(reduced), "r is what is reduced")
         self._require(self.part is None or can_split(kernel), "the kernel can be split")
         self._require(
-            self.threads % device.subgroup_size == 0 and self.threads <= device.max_threads,
+            device.is_whole_subgroups(self.threads),
             "a group is whole subgroups, within the device's limit",
         )
         self._require(

@@ -10,6 +10,7 @@ class Shader:
     name: str
     source: str
     threads: int
+    """It is 0 if the launch decides."""
     resident: int | None = None
     """How many groups must fit on one processor at once, if that matters."""
     cluster: int = 1

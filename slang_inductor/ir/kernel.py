@@ -11,6 +11,7 @@ from slang_inductor.ir.ops import (
     ColumnSum,
     Effect,
     Indexed,
+    Invoke,
     Load,
     Reduce,
     Scalar,
@@ -114,6 +115,11 @@ class Kernel:
     @cached_property
     def scans(self) -> dict[int, Scan]:
         return {at: value for at, value in enumerate(self.values) if isinstance(value, Scan)}
+
+    @cached_property
+    def functions(self) -> tuple[str, ...]:
+        """Those of users that it calls."""
+        return tuple(dict.fromkeys(v.function for v in self.values if isinstance(v, Invoke)))
 
     @cached_property
     def stages(self) -> tuple[int, ...]:

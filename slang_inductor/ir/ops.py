@@ -157,6 +157,15 @@ class Scan(Node):
 
 
 @dataclass(frozen=True)
+class Invoke(Node):
+    """Calls the function of a module of the same name. `Field` picks each of its results."""
+
+    function: str
+    operands: tuple[int, ...]
+    _references = ("operands",)
+
+
+@dataclass(frozen=True)
 class Field(Node):
     dtype: DType
     state: int
@@ -189,13 +198,12 @@ class Check(Node):
     _references = ("condition",)
 
 
-Value = (
-    Constant | Scalar | IndexValue | IsNegative | Load | Apply | Reduce | ColumnSum | Scan | Field
-)
+State = Reduce | Scan | Invoke
+Value = Constant | Scalar | IndexValue | IsNegative | Load | Apply | ColumnSum | Field | State
 Effect = Store | Check
 Indexed = IndexValue | IsNegative | Load | Store
 
 
 def dtype_of(value: Value) -> DType:
-    assert not isinstance(value, Reduce | Scan), "a state has a type for each field"
+    assert not isinstance(value, State), "a state has a type for each field"
     return value.dtype

@@ -9,6 +9,7 @@ from slang_inductor.ir.ops import (
     Effect,
     Field,
     IndexValue,
+    Invoke,
     IsNegative,
     Load,
     Reduce,
@@ -48,6 +49,8 @@ def _describe(node: Value | Effect) -> str:
             return f"{dtype} column sum(%{operand})"
         case Scan(_, _, operands):
             return f"scan({_refer(*operands)})"
+        case Invoke(function, operands):
+            return f"call {function}({_refer(*operands)})"
         case Field(dtype, state, position):
             return f"{dtype} %{state}.{position}"
         case Store(_, buffer, index, value):

@@ -20,6 +20,16 @@ class Traits:
     """Whether ATen can work in the Vulkan device's memory."""
 
 
+@dataclass(frozen=True, eq=False)
+class CallSite:
+    """One call of a user's function."""
+
+    points: Any
+    operands: int
+    results: int
+    """Both count the components of the one that has most."""
+
+
 @dataclass
 class Compilation:
     """One forward, backward or inference graph."""
@@ -37,6 +47,10 @@ class Compilation:
     """By scheduler node, for those that have been traced."""
     transposed: set[object] = field(default_factory=set)
     """The nodes whose loops run across the rows of the kernel that they are fused into."""
+    calls: dict[str, CallSite] = field(default_factory=dict)
+    """By buffer, the call that it is a result of."""
+    unrolled: set[object] = field(default_factory=set)
+    """The nodes whose kernels have one point for each call, whatever their loops say."""
     batches: dict[object, list[Any]] = field(default_factory=dict)
     """By scheduler node, the independent ones that it stands for."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)

@@ -3,6 +3,8 @@
 from torch._inductor import ir
 from torch._inductor.scheduler import BaseSchedulerNode
 
+from slang_inductor.lowering import context
+
 
 def _scans(fused: BaseSchedulerNode) -> list[BaseSchedulerNode]:
     return [n for n in fused.get_nodes() if isinstance(getattr(n.node, "data", None), ir.Scan)]
@@ -11,6 +13,9 @@ def _scans(fused: BaseSchedulerNode) -> list[BaseSchedulerNode]:
 def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
     if first.is_template() or second.is_template():
         return False
+    calls, names = context.current().calls, (*first.get_buffer_names(), *second.get_buffer_names())
+    if any(calls[name].results > 1 for name in names if name in calls):
+        return False  # `unrolling` fuses these.
     if not first.is_reduction():
         first, second = second, first
     rows, row_size = first.group[1]
@@ -24,5 +29,5 @@ def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
     if bool(scans) != bool(other_scans):
         return False
     # A kernel makes one pass of scans, so none may wait for another.
-    names = {scan.get_name() for scan in scans + other_scans}
-    return other == (rows, row_size) and not any(s.ancestors & names for s in scans + other_scans)
+    own = {scan.get_name() for scan in scans + other_scans}
+    return other == (rows, row_size) and not any(s.ancestors & own for s in scans + other_scans)

@@ -8,6 +8,7 @@ import torch
 from torch._inductor.virtualized import V
 
 from slang_inductor.errors import UnsupportedError
+from slang_inductor.functions import ops as user_ops
 from slang_inductor.ir import (
     Builder,
     Check,
@@ -15,7 +16,9 @@ from slang_inductor.ir import (
     Computed,
     Constant,
     DType,
+    Field,
     Index,
+    Invoke,
     IsNegative,
     Load,
     Reduce,
@@ -52,7 +55,7 @@ class KernelHandler(ElementwiseHandler):
         self._stored_at: dict[str, Index] = {}
         self._axes = axes
         self._on_cpu = device.type == "cpu"
-        self._internal = internal
+        self.internal = internal
         self._stored: dict[str, int] = {}
         self._mask: int | None = None
         # For each index that came from data, whether it is in range.
@@ -88,7 +91,7 @@ class KernelHandler(ElementwiseHandler):
         dtype, buffer, position, mask = self._address(name, index)
         exact = self.typed(value, dtype.computed)
         self._stored_at[name] = position
-        if name in self._internal:
+        if name in self.internal:
             self._stored[name] = exact
             return
         store = Store(dtype, buffer, position, exact, mask, self.scope, atomic=mode is not None)
@@ -191,6 +194,21 @@ class KernelHandler(ElementwiseHandler):
         else:
             raise UnsupportedError(f"There is no Slang for the reduction {kind}.")
         return Ref(self.typed(Ref(self.new.fields(state)[-1]), from_torch(dtype).computed))
+
+    def inline_asm_elementwise(
+        self, *operands: Operand, asm: str, dtype: torch.dtype, **_: Any
+    ) -> Ref:
+        """`calls.py` sends a user's function this way. The first operand says which result."""
+        if (adapter := user_ops.adapters_by_name.get(asm)) is None:
+            raise UnsupportedError("Inline PTX needs Triton. Use backend='inductor' for that part.")
+        which = self.new.values[self.typed(operands[0], DType.INT32)]
+        position = which.value if isinstance(which, Constant) else None
+        if not isinstance(position, int):
+            raise NotFusable
+        dtypes = (from_torch(s.numbers.dtype) for s in adapter.operands for _ in range(s.width))
+        values = tuple(self.typed(*pair) for pair in zip(operands[1:], dtypes, strict=True))
+        call = self.new.add(Invoke(asm, values))
+        return Ref(self.new.add(Field(from_torch(dtype), call, position)))
 
     def scan(
         self, dtypes: Sequence[torch.dtype], combine: Callable[..., Any], values: Sequence[Operand]

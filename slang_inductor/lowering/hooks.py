@@ -14,7 +14,16 @@ from torch._inductor.codegen import common
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
 
-from slang_inductor.lowering import batching, compat, context, late_fusion, overrides, regions
+from slang_inductor.lowering import (
+    batching,
+    calls,
+    compat,
+    context,
+    late_fusion,
+    overrides,
+    regions,
+    unrolling,
+)
 from slang_inductor.lowering.scheduling import SlangScheduling
 
 
@@ -25,6 +34,7 @@ def _scheduling(original: Any, owner: Any) -> Any:
 @functools.cache
 def install() -> None:
     compat.keep_explicit_roundings()
+    calls.let_backward_recompute()
     common.init_backend_registration()
     for device in ("cpu", "cuda"):
         entry = common.device_codegens[device]
@@ -38,7 +48,9 @@ def install() -> None:
     @functools.wraps(fuse_nodes)
     def fuse_further(self: scheduler.Scheduler, nodes: list[Any]) -> list[Any]:
         nodes = fuse_nodes(self, nodes)
-        return batching.gather(self, late_fusion.fuse(self, nodes)) if context.active() else nodes
+        for step in (unrolling.fuse, late_fusion.fuse, batching.gather) if context.active() else ():
+            nodes = step(self, nodes)
+        return nodes
 
     scheduler.Scheduler.fuse_nodes = fuse_further
 
@@ -46,7 +58,10 @@ def install() -> None:
 
     @functools.wraps(original)
     def call_function(self: GraphLowering, target: Any, args: Any, kwargs: Any) -> Any:
-        ours = overrides.lower(target, args, kwargs) if context.active() else None
+        if not context.active():
+            return original(self, target, args, kwargs)
+        kwargs = calls.on_graphs_target(target, kwargs)
+        ours = overrides.lower(target, args, kwargs)
         return original(self, target, args, kwargs) if ours is None else ours
 
     GraphLowering.call_function = call_function

@@ -14,6 +14,7 @@ from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
+from slang_inductor.functions import ops as user_ops
 from slang_inductor.ir import Axis, Kernel, Load, Scope, Store
 from slang_inductor.lowering import context
 from slang_inductor.lowering.axes import CommonAxes
@@ -44,7 +45,8 @@ def origin_of(nodes: Iterable[BaseSchedulerNode]) -> Origin:
         op: Any = each.meta.get("original_aten") or each.target
         is_view = getattr(op, "is_view", False) or op is torch.ops.aten._unsafe_view.default
         if each.op == "call_function" and not is_view:
-            ops.append(getattr(op, "overloadpacket", op).__name__.strip("_"))
+            own = user_ops.adapters.get(each.target)  # type: ignore[call-overload]
+            ops.append(own.title if own else getattr(op, "overloadpacket", op).__name__.strip("_"))
             lines += _FRAME.findall(each.meta.get("stack_trace") or "")[-1:]
     shown = (f"{path}:{number}: {code}" for path, number, code in lines)
     return Origin(tuple(dict.fromkeys(ops)), tuple(dict.fromkeys(shown)))
@@ -108,19 +110,27 @@ def trace(
         return None
     members = [_Member(node, rows, row_size, node in transposed) for node in nodes]
     axes = CommonAxes(rows, row_size, (member.loops for member in members))
+    handler = KernelHandler(axes, device, internal_buffers(nodes))
+    for member in members:
+        others = (node for node in nodes if (node in apart) != (member.node in apart))
+        handler.doubted = {name for node in others for name in node.get_buffer_names()}
+        member.run(handler, axes)
+    return finish(handler, axes, nodes)
+
+
+def internal_buffers(nodes: Sequence[SchedulerNode]) -> set[str]:
     operations = {node.get_name() for node in nodes}
-    internal = {
+    return {
         name
         for node in nodes
         for name in node.get_buffer_names()
         if V.graph.scheduler.can_buffer_be_removed_through_fusion(name, operations)
     }
-    handler = KernelHandler(axes, device, internal)
-    for member in members:
-        others = (node for node in nodes if (node in apart) != (member.node in apart))
-        handler.doubted = {name for node in others for name in node.get_buffer_names()}
-        member.run(handler, axes)
 
+
+def finish(
+    handler: KernelHandler, axes: CommonAxes, nodes: Sequence[SchedulerNode]
+) -> Launch | None:
     def declare(symbols: Iterable[sympy.Symbol]) -> list[Axis]:
         return [Axis(symbol.name, handler.symbols.index(axes.sizes[symbol])) for symbol in symbols]
 
@@ -135,7 +145,7 @@ def trace(
         tuple(kernel.buffers),
         tuple(handler.symbols.sizes[name] for name in kernel.sizes),
         tuple(handler.symbols.scalars[scalar.name] for scalar in kernel.scalars),
-        frozenset(internal),
+        frozenset(handler.internal),
     )
 
 

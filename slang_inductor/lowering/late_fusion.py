@@ -7,11 +7,9 @@ traced as one kernel, and the kernel says whether that is right and whether it p
 import collections
 from collections.abc import Iterator
 
-from torch._inductor import ir
 from torch._inductor.scheduler import (
     BaseSchedulerNode,
     Scheduler,
-    SchedulerNode,
 )
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
@@ -19,7 +17,7 @@ from torch._inductor.virtualized import V
 from slang_inductor.ir import ColumnSum, Kernel, Scope
 from slang_inductor.lowering import context, kernels
 from slang_inductor.lowering.handler import NotFusable
-from slang_inductor.lowering.order import Order, merge, needs, stream_of
+from slang_inductor.lowering.order import Order, is_plain, merge, needs, stream_of
 
 _NEAREST_PARTNERS = 4
 _MOST_MEMBERS = 64
@@ -30,7 +28,8 @@ _MOST_SUMS_OF_A_COLUMN = 4
 
 def fuse(scheduler: Scheduler, nodes: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
     users = collections.defaultdict(list)
-    for node in filter(_is_plain, nodes):
+    unrolled = context.current().unrolled
+    for node in (each for each in nodes if is_plain(each) and each not in unrolled):
         points = sympy_product(node.group[1])
         for name in {dep.name for dep in node.read_writes.reads_and_writes()}:
             if _elements(name) == points:
@@ -52,15 +51,6 @@ def _elements(name: str) -> object:
         V.graph.sizevars.simplify(buffer.get_numel())
         if buffer and buffer.has_tensor_output()
         else None
-    )
-
-
-def _is_plain(node: BaseSchedulerNode) -> bool:
-    return all(
-        isinstance(member, SchedulerNode)
-        and not (member.is_template() or member.has_aliasing_or_mutation())
-        and isinstance(member.node.data, ir.Pointwise | ir.Reduction)
-        for member in node.get_nodes()
     )
 
 

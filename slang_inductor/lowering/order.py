@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-from torch._inductor.scheduler import BaseSchedulerNode, FusedSchedulerNode, Scheduler
+from torch._inductor import ir
+from torch._inductor.scheduler import (
+    BaseSchedulerNode,
+    FusedSchedulerNode,
+    Scheduler,
+    SchedulerNode,
+)
 
 
 def needs(node: BaseSchedulerNode) -> set[BaseSchedulerNode]:
@@ -13,6 +19,16 @@ def needs(node: BaseSchedulerNode) -> set[BaseSchedulerNode]:
         scheduler.name_to_fused_node.get(buffer.defining_op_name(), node) for buffer in buffers
     )
     return set(makers) - {node}
+
+
+def is_plain(node: BaseSchedulerNode) -> bool:
+    """Whether it is only maps and reductions, into new buffers."""
+    return all(
+        isinstance(member, SchedulerNode)
+        and not (member.is_template() or member.has_aliasing_or_mutation())
+        and isinstance(member.node.data, ir.Pointwise | ir.Reduction)
+        for member in node.get_nodes()
+    )
 
 
 def stream_of(node: BaseSchedulerNode) -> int:

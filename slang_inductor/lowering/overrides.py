@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.expressions import supports
 from slang_inductor.ir import DType
-from slang_inductor.lowering import context
+from slang_inductor.lowering import calls, context
 from slang_inductor.lowering.dtypes import DTYPES
 
 aten = torch.ops.aten
@@ -29,6 +29,8 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         V.graph.disable_cudagraphs_reason = f"{target.name()} decides on the host"
     if not isinstance(target, torch._ops.OpOverload):
         return None
+    if target.namespace == "slang_inductor":
+        return calls.lower(target, args, kwargs)
     if reason := _reason_to_fall_back(target):
         context.current().fallback_reasons[target] = reason
         return lowering.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)

@@ -26,6 +26,8 @@ def in_place(node: BaseSchedulerNode, launch: Launch) -> Launch:
     for store in kernel.effects:
         if not isinstance(store, Store) or store.scope is not Scope.ELEMENT:
             continue
+        if sum(access.buffer == store.buffer for access in kernel.accesses) > 1:
+            continue
         output = scheduler.name_to_buf.get(names[store.buffer])
         if output not in node.get_outputs() or not _owns_its_memory(output):
             continue

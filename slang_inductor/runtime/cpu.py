@@ -1,6 +1,7 @@
 """The cpu target: shared libraries, run on torch's own thread pool."""
 
 import ctypes
+import math
 import platform
 import tempfile
 import timeit
@@ -47,15 +48,25 @@ class CpuDevice(DirectDevice):
     ) -> list[float]:
         return timeit.repeat(run, prepare, repeat=repeats, number=1)
 
-    def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
-        kernel, parallel_for = dispatch.kernel, self._parallel_for
-        pack = argument_layout(dispatch).pack
+    def bind_packed(
+        self, function: Any, grid: Sequence[int], block: Sequence[int], elements: int
+    ) -> Callable[[bytes], None]:
+        groups, parallel_for = math.prod(grid), self._parallel_for
         grain = max(_ELEMENTS_FOR_A_THREAD * groups // max(elements, 1), 1)
 
-        def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
+        def run(arguments: bytes) -> None:
             totals.launches += 1
-            if parallel_for(0, groups, grain, function, pack(*addresses, *values)):
-                raise DeviceError(f"torch's thread pool failed to run {kernel.name}.")
+            if parallel_for(0, groups, grain, function, arguments):
+                raise DeviceError("torch's thread pool failed to run a kernel.")
+
+        return run
+
+    def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
+        kernel, pack = dispatch.kernel, argument_layout(dispatch).pack
+        run_packed = self.bind_packed(function, [groups], [1], elements)
+
+        def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
+            run_packed(pack(*addresses, *values))
 
         def run_checked(addresses: Sequence[int], values: Sequence[Any]) -> None:
             status = ctypes.c_uint32()

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -108,6 +109,23 @@ class CudaDevice(DirectDevice):
             stop.record()
         events[-1][1].synchronize()
         return [start.elapsed_time(stop) * 1e-3 for start, stop in events]
+
+    def bind_packed(
+        self, function: Any, grid: Sequence[int], block: Sequence[int], elements: int
+    ) -> Callable[[bytes], None]:
+        thread, index = self._thread, self.torch_device.index
+        launch = functools.partial(driver.cuLaunchKernel, function, *grid, *block, 0)
+
+        def run(arguments: bytes) -> None:
+            totals.launches += 1
+            previous = torch.cuda._exchange_device(index)
+            try:
+                thread.arguments.raw = arguments
+                checked(launch(torch._C._cuda_getCurrentRawStream(index), thread.parameters, 0))
+            finally:
+                torch.cuda._maybe_exchange_device(previous)
+
+        return run
 
     def bind(self, function: Any, dispatch: Dispatch, groups: int, elements: int) -> Run:
         pack_into = argument_layout(dispatch).pack_into

@@ -37,6 +37,12 @@ class DirectDevice(Device):
         """Does all of a launch's work that does not depend on its arguments."""
 
     @abc.abstractmethod
+    def bind_packed(
+        self, function: Any, grid: Sequence[int], block: Sequence[int], elements: int
+    ) -> Callable[[bytes], None]:
+        """The same for arguments that the caller packs, and for any current device."""
+
+    @abc.abstractmethod
     def seconds(
         self, run: Callable[[], None], prepare: Callable[[], None], repeats: int
     ) -> list[float]: ...

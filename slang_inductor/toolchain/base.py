@@ -4,11 +4,12 @@ import abc
 import functools
 import tempfile
 from pathlib import Path
+from typing import ClassVar
 
 from slang_inductor import stats
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError
-from slang_inductor.toolchain import cache, slang
+from slang_inductor.toolchain import cache, slang, workspace
 
 COMMON_FLAGS = ("-fp-mode", "precise", "-line-directive-mode", "none")
 
@@ -22,6 +23,8 @@ def _sources_digest() -> str:
 
 
 class Toolchain(abc.ABC):
+    target: ClassVar[str]
+
     @property
     @abc.abstractmethod
     def identity(self) -> object:
@@ -43,9 +46,10 @@ class Toolchain(abc.ABC):
         except CompileError as error:
             saved = Path(tempfile.mkdtemp(prefix="slang-inductor-")) / f"{shader.name}.slang"
             saved.write_text(shader.source, encoding="utf-8")
+            cure = "" if workspace.prepare(shader.source) else "; attach that file to a bug report"
             raise CompileError(
-                f"Kernel {shader.name} did not compile. Its source is saved as {saved}; "
-                f"attach that file to a bug report.\n{error}"
+                f"Kernel {shader.name} did not compile for {self.target}. Its source is saved as "
+                f"{saved}{cure}.\n{error}"
             ) from None
         cache.store(key, binary)
         stats.totals.kernels_compiled += 1

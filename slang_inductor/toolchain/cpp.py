@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang
+from slang_inductor.toolchain import slang, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cpp_prelude.h")
@@ -30,6 +30,8 @@ _FLAGS = (
 
 
 class CppToolchain(Toolchain):
+    target = "cpu"
+
     def __init__(self) -> None:
         self.command = shlex.split(os.environ.get("CXX") or "c++")
         try:
@@ -59,7 +61,10 @@ class CppToolchain(Toolchain):
             shader.source, ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
         ).decode()
         entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
+        prelude = _PRELUDE.read_text()
+        if workspace.prepare(shader.source):
+            prelude = f"{slang.prelude('cpp').decode()}\n#define AFTER_SLANGS_PRELUDE\n{prelude}"
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "kernel.so"
-            self._run("-shared", "-o", str(library), source=_PRELUDE.read_text() + code + entry)
+            self._run("-shared", "-o", str(library), source=prelude + code + entry)
             return library.read_bytes()

@@ -1,5 +1,9 @@
 // What Slang's C++ output needs, given that our shader library reaches libm through intrinsics.
 
+#ifdef AFTER_SLANGS_PRELUDE  // Users' code needs all of that one.
+#undef SLANG_PRELUDE_EXPORT
+#define SLANG_PRELUDE_EXPORT static
+#else
 #include <stddef.h>
 #include <stdint.h>
 
@@ -48,6 +52,7 @@ struct ComputeThreadVaryingInput {
 struct ComputeVaryingInput {
     Vector<uint32_t, 3> startGroupID, endGroupID;
 };
+#endif
 
 // Slang gives the functions of an imported module external linkage. A shared library's symbols can
 // be interposed by default, so the compiler would neither inline them nor vectorise their loops.

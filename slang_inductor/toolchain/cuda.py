@@ -1,14 +1,16 @@
 """Slang to CUDA C++, and through NVRTC to a cubin."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang
+from slang_inductor.toolchain import slang, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cuda_prelude.h")
+_MOST_THREADS = 1024
 
 
 def _load_nvrtc() -> tuple[Any, tuple[int, int]]:
@@ -24,7 +26,18 @@ def _load_nvrtc() -> tuple[Any, tuple[int, int]]:
     return nvrtc, (major, minor)
 
 
+@functools.cache
+def _header_flags() -> tuple[str, ...]:
+    """CUDA's own headers come with torch's CUDA build, or with a toolkit."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = map(find_nvidia_header_directory, ("cudart", "nvcc", "cccl"))
+    return tuple(f"-I{folder}" for folder in dict.fromkeys(folders) if folder)
+
+
 class CudaToolchain(Toolchain):
+    target = "cuda"
+
     def __init__(self, compute_capability: tuple[int, int], warp_size: int) -> None:
         self._nvrtc, self.nvrtc_version = _load_nvrtc()
         self._architecture = "sm_{}{}".format(*compute_capability)
@@ -42,20 +55,26 @@ class CudaToolchain(Toolchain):
         code = slang.translate(shader.source, self._flags)
         # Slang emits no bound, and a large group may then need more registers than exist.
         bounds = ", ".join(str(each) for each in (shader.threads, shader.resident) if each)
-        attributes = f"__launch_bounds__({bounds})"
+        attributes = f"__launch_bounds__({bounds or _MOST_THREADS})"
         attributes += f" __cluster_dims__({shader.cluster}, 1, 1)" * (shader.cluster > 1)
         code = code.replace(b"__global__ void", f"__global__ void {attributes}".encode())
         # Eager rounds after every op, so a product must not fuse with the next op's sum.
         options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]
         nvrtc = self._nvrtc
         source = _PRELUDE.read_bytes() + code
+        if users := workspace.prepare(shader.source):
+            source = slang.prelude("cuda") + b"\n#define AFTER_SLANGS_PRELUDE\n" + source
+            needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] * (b"__half" in code)
+            options += [*needs, *(flag.encode() for flag in (*_header_flags(), *users.nvrtc))]
         _, program = nvrtc.nvrtcCreateProgram(source, f"{shader.name}.cu".encode(), 0, [], [])
         try:
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
                 nvrtc.nvrtcGetProgramLog(program, log)
-                raise CompileError(f"{status.name}: {log[:-1].decode(errors='replace')}")
+                raise CompileError(
+                    f"{status.name}: {workspace.in_users_terms(log[:-1].decode(errors='replace'))}"
+                )
             cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
             nvrtc.nvrtcGetCUBIN(program, cubin)
             return bytes(cubin)

@@ -1,5 +1,6 @@
 // What Slang's CUDA output needs, given that our shader library reaches CUDA through intrinsics.
 
+#ifndef AFTER_SLANGS_PRELUDE  // Users' code needs all of that one.
 typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
@@ -25,6 +26,7 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define F32_asuint __float_as_uint
 #define F32_asint __float_as_int
 #define SLANG_INFINITY __int_as_float(0x7f800000)
+#endif
 
 // CUDA's headers for the 16-bit floats would take longer to compile than the kernel.
 __device__ __forceinline__ uint pack_bfloat16(float low, float high) {

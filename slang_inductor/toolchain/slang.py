@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib.util
 import queue
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from slang_inductor.errors import CompileError, TargetError
+from slang_inductor.toolchain import workspace
 
 SHADERS = Path(__file__).parent.parent / "shaders"
 
@@ -21,12 +23,21 @@ _MAX_COMPILERS = 6
 # Positions in the virtual tables of slang.h, counting ISlangUnknown's three methods.
 _RELEASE = 2
 _GET_BUFFER_POINTER, _GET_BUFFER_SIZE = 3, 4
-_CREATE_SESSION, _SET_LANGUAGE_PRELUDE, _PARSE_COMMAND_LINE = 3, 11, 27
-_CREATE_COMPOSITE, _LOAD_MODULE_FROM_SOURCE_STRING = 6, 20
-_GET_ENTRY_POINT_CODE, _LINK, _GET_DEFINED_ENTRY_POINT = 6, 10, 19
+_CREATE_SESSION, _SET_LANGUAGE_PRELUDE, _GET_LANGUAGE_PRELUDE, _PARSE_COMMAND_LINE = 3, 11, 12, 27
+_LOAD_MODULE, _CREATE_COMPOSITE, _LOAD_MODULE_FROM_SOURCE_STRING = 4, 6, 20
+_GET_LAYOUT, _GET_ENTRY_POINT_CODE, _LINK = 4, 6, 10
+_GET_DEFINED_ENTRY_POINT, _GET_MODULE_REFLECTION = 19, 28
 
-_LANGUAGE_CPP, _LANGUAGE_CUDA = 5, 6
+_LANGUAGES = {"cpp": 5, "cuda": 6}
+_preludes: dict[str, bytes] = {}
 _SESSION_DESC_BYTES = 96
+_FOR_REFLECTION = ("-target", "cuda", "-DCUDA", "-DSUBGROUP_SIZE=32")
+# Warnings, and the errors that only follow from an earlier one.
+_NOISE = re.compile(
+    r"^(warning|error\S* import failed|(abort compilation: )?fatal error\S* compilation ceased)"
+    r".*?(?=^(error|warning|fatal|abort)|\Z)",
+    re.MULTILINE | re.DOTALL,
+)
 
 # A session keeps every module it has loaded, so it is replaced after this many.
 _MODULES_PER_SESSION = 64
@@ -44,17 +55,17 @@ def library_path() -> Path:
 
 
 @functools.cache
-def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(library_path()))
-    library.spGetBuildTagString.restype = c_char_p
-    return library
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(library_path()))
+    loaded.spGetBuildTagString.restype = c_char_p
+    return loaded
 
 
 def version() -> str:
-    return str(_library().spGetBuildTagString().decode())
+    return str(library().spGetBuildTagString().decode())
 
 
-class _Interface(c_void_p):
+class Interface(c_void_p):
     """A pointer to a COM object. As a context manager, it releases the object."""
 
     def call(self, slot: int, *args: Any, returns: Any = c_int32) -> Any:
@@ -81,39 +92,51 @@ class _Interface(c_void_p):
 class _Session:
     """One set of flags. It parses the shader library once for all of its kernels."""
 
-    def __init__(self, compiler: _Interface, flags: Sequence[str]) -> None:
+    def __init__(self, compiler: Interface, flags: Sequence[str]) -> None:
         words = [word.encode() for word in (*flags, "-I", str(SHADERS))]
         description = (c_size_t * (_SESSION_DESC_BYTES // 8))(_SESSION_DESC_BYTES)
-        self.handle = _Interface()
-        self.modules_loaded = 0
-        with _Interface() as strings:
+        self.handle = Interface()
+        self.modules_loaded, self._failed = 0, False
+        with Interface() as strings:
             argv = (c_char_p * len(words))(*words)
             compiler.call(_PARSE_COMMAND_LINE, len(words), argv, description, byref(strings))
             compiler.call(_CREATE_SESSION, description, byref(self.handle))
         if not self.handle:
             raise CompileError(f"Slang did not accept the flags {' '.join(flags)}")
 
-    def compile(self, source: str) -> bytes:
+    @property
+    def spent(self) -> bool:
+        return self._failed or self.modules_loaded >= _MODULES_PER_SESSION
+
+    def _failure(self, diagnostics: Interface) -> CompileError:
+        """A session remembers a module that failed, and would not say again why."""
+        self._failed = True
+        text = diagnostics.blob().decode(errors="replace")
+        return CompileError(workspace.in_users_terms(_NOISE.sub("", text).strip()))
+
+    def load(self, slot: int, *arguments: bytes) -> Interface:
         self.modules_loaded += 1
+        with Interface() as diagnostics:
+            module: Interface = self.handle.call(
+                slot, *arguments, byref(diagnostics), returns=Interface
+            )
+            if not module:
+                raise self._failure(diagnostics)
+        return module
+
+    def compile(self, source: str) -> bytes:
         name = f"kernel{self.modules_loaded}".encode()
+        module = self.load(_LOAD_MODULE_FROM_SOURCE_STRING, name, name + b".slang", source.encode())
         with contextlib.ExitStack() as owned:
 
-            def create(owner: _Interface, slot: int, *args: Any) -> _Interface:
-                result = owned.enter_context(_Interface())
-                with _Interface() as diagnostics:
+            def create(owner: Interface, slot: int, *args: Any) -> Interface:
+                result = owned.enter_context(Interface())
+                with Interface() as diagnostics:
                     if owner.call(slot, *args, byref(result), byref(diagnostics)) < 0:
-                        raise CompileError(diagnostics.blob().decode(errors="replace"))
+                        raise self._failure(diagnostics)
                 return result
 
-            with _Interface() as diagnostics:
-                module = self.handle.call(
-                    _LOAD_MODULE_FROM_SOURCE_STRING,
-                    *(name, name + b".slang", source.encode(), byref(diagnostics)),
-                    returns=_Interface,
-                )
-                if not module:
-                    raise CompileError(diagnostics.blob().decode(errors="replace"))
-            entry = owned.enter_context(_Interface())
+            entry = owned.enter_context(Interface())
             if module.call(_GET_DEFINED_ENTRY_POINT, 0, byref(entry)) < 0:
                 raise CompileError('the source has no [shader("compute")] entry point')
             parts = (c_void_p * 2)(module, entry)
@@ -125,21 +148,25 @@ class _Compiler:
     """A global session of Slang."""
 
     def __init__(self) -> None:
-        self._handle = _Interface()
+        self._handle = Interface()
         self._sessions: dict[tuple[str, ...], _Session] = {}
-        if _library().slang_createGlobalSession(c_int64(0), byref(self._handle)) < 0:
+        if library().slang_createGlobalSession(c_int64(0), byref(self._handle)) < 0:
             raise TargetError(f"Slang's compiler at {library_path()} did not start.")
         # Slang's own preludes take longer to compile than any kernel. We prepend short ones.
-        for language in (_LANGUAGE_CPP, _LANGUAGE_CUDA):
+        for name, language in _LANGUAGES.items():
+            with Interface() as own:
+                self._handle.call(_GET_LANGUAGE_PRELUDE, language, byref(own), returns=None)
+                _preludes.setdefault(name, own.blob())
             self._handle.call(_SET_LANGUAGE_PRELUDE, language, b"", returns=None)
 
-    def compile(self, source: str, flags: tuple[str, ...]) -> bytes:
+    def session(self, flags: tuple[str, ...]) -> _Session:
         session = self._sessions.get(flags)
-        if session is None or session.modules_loaded == _MODULES_PER_SESSION:
+        if session is None or session.spent:
             if session is not None:
                 session.handle.release()
+                del self._sessions[flags]
             session = self._sessions[flags] = _Session(self._handle, flags)
-        return session.compile(source)
+        return session
 
 
 _idle: queue.LifoQueue[_Compiler] = queue.LifoQueue()
@@ -161,5 +188,22 @@ def _borrow() -> Iterator[_Compiler]:
 
 def translate(source: str, flags: Sequence[str]) -> bytes:
     """Compiles the one entry point in `source`. `flags` are slangc's, and name the target."""
+    more = workspace.prepare(source) or workspace.Flags()
     with _borrow() as compiler:
-        return compiler.compile(source, tuple(flags))
+        return compiler.session((*flags, *more.slang)).compile(source)
+
+
+def prelude(language: str) -> bytes:
+    """Slang's own, which users' code needs. Something must have been translated."""
+    return _preludes[language]
+
+
+@contextlib.contextmanager
+def reflection(module: str) -> Iterator[tuple[int, int]]:
+    """Yields the addresses of the layout and of the declaration of a module of the workspace."""
+    more = workspace.prepare(f"import {module};") or workspace.Flags()
+    with _borrow() as compiler:
+        session = compiler.session((*_FOR_REFLECTION, *more.slang))
+        loaded = session.load(_LOAD_MODULE, module.encode())
+        layout = loaded.call(_GET_LAYOUT, c_int64(0), None, returns=c_void_p)
+        yield layout, loaded.call(_GET_MODULE_REFLECTION, returns=c_void_p)

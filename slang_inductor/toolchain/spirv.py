@@ -26,7 +26,7 @@ class FloatControls:
     denormals: tuple[int, ...] = ()
 
 
-def _instructions(words: "array.array[int]") -> Iterator[list[int]]:
+def instructions(words: "array.array[int]") -> Iterator[list[int]]:
     """Yields each instruction as its opcode followed by its operands."""
     at = _HEADER_WORDS
     while at < len(words):
@@ -35,9 +35,9 @@ def _instructions(words: "array.array[int]") -> Iterator[list[int]]:
         at += length
 
 
-def uses_float64(module: bytes) -> bool:
-    code = _instructions(array.array("I", module))
-    return any(each[0] == _OP_TYPE_FLOAT and each[2] == 64 for each in code)
+def capabilities(module: bytes) -> set[int]:
+    code = instructions(array.array("I", module))
+    return {each[1] for each in code if each[0] == _OP_CAPABILITY}
 
 
 def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
@@ -46,7 +46,7 @@ def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
     Slang's precise mode does neither, and `spirv_asm` would turn every `a * b` into a call.
     """
     words = array.array("I", module)
-    code = list(_instructions(words))
+    code = list(instructions(words))
     entry = next(each[2] for each in code if each[0] == _OP_ENTRY_POINT)
     widths = {each[2] for each in code if each[0] == _OP_TYPE_FLOAT}
     # Keyed by the opcode of the section that they join.
@@ -74,6 +74,7 @@ def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
 class SpirvToolchain(Toolchain):
     """`defines` tell the shader library what the device has."""
 
+    target = "vulkan"
     defines: tuple[str, ...] = ()
     controls: FloatControls = FloatControls()
 

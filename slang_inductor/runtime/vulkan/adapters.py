@@ -28,7 +28,7 @@ FEATURES = {
     "VkPhysicalDeviceVulkan12Features": (
         None,
         """bufferDeviceAddress timelineSemaphore storageBuffer8BitAccess shaderInt8
-        shaderBufferInt64Atomics""",
+        shaderBufferInt64Atomics shaderFloat16 shaderSubgroupExtendedTypes""",
     ),
     "VkPhysicalDeviceSubgroupSizeControlFeatures": (
         "VK_EXT_subgroup_size_control",
@@ -66,6 +66,8 @@ class Adapter:
     subgroup_size: int = 1
     """1 unless subgroups can shuffle and have a size that we can fix."""
     max_threads: int = 0
+    largest_block: int = 0
+    """The most threads in a group whose subgroups may be of any size."""
     processors: int = 0
     allocation_limit: int = 0
     tick_seconds: float = 0
@@ -165,7 +167,8 @@ def _describe(handle: Any) -> Adapter:
     most = (
         min(control.maxComputeWorkgroupSubgroups * v11.subgroupSize, 1024) if has_subgroups else 256
     )
-    most = min(most, limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+    largest_block = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+    most = min(most, largest_block)
 
     def widths(mode: str, independence: int) -> tuple[int, ...]:
         has = tuple(width for width in (32, 64) if getattr(v12, f"shader{mode}Float{width}"))
@@ -182,6 +185,7 @@ def _describe(handle: Any) -> Adapter:
         features=features,
         subgroup_size=v11.subgroupSize if has_subgroups else 1,
         max_threads=1 << most.bit_length() - 1,
+        largest_block=largest_block,
         processors=nvidia.shaderSMCount or amd.activeComputeUnitCount or processors,
         allocation_limit=min(v11.maxMemoryAllocationSize, buffers.maxBufferSize or 2**64),
         tick_seconds=limits.timestampPeriod * 1e-9,

@@ -20,7 +20,16 @@ from slang_inductor.runtime.vulkan.recording import Pipelines, Recording, Stopwa
 from slang_inductor.runtime.vulkan.sides import HostSide, Side
 from slang_inductor.runtime.vulkan.table import Table
 from slang_inductor.runtime.vulkan.transport import Transport
-from slang_inductor.toolchain.spirv import uses_float64
+from slang_inductor.toolchain.spirv import capabilities
+
+# SPIR-V's capabilities that a device may lack: what each is for, and its feature.
+_OPTIONAL = {
+    9: ("float16", "shaderFloat16"),
+    10: ("float64", "shaderFloat64"),
+    12: ("64-bit atomics", "shaderBufferInt64Atomics"),
+    22: ("16-bit integers", "shaderInt16"),
+    39: ("8-bit integers", "shaderInt8"),
+}
 
 
 def _queue_family(families: Sequence[Any]) -> int:
@@ -134,11 +143,19 @@ class VulkanDevice(Device):
         return self.heaps.reserved + self.lasting.reserved + self.staging.reserved
 
     def _load(self, shader: Shader, binary: bytes) -> Any:
-        if "shaderFloat64" not in self.adapter.features and uses_float64(binary):
+        for number in capabilities(binary) & _OPTIONAL.keys():
+            what, feature = _OPTIONAL[number]
+            if feature not in self.adapter.features:
+                raise UnsupportedError(
+                    f"Kernel {shader.name} needs {what}, which {self.name} lacks. Use 32-bit "
+                    "numbers there."
+                )
+        if shader.threads > self.adapter.largest_block:
             raise UnsupportedError(
-                f"Kernel {shader.name} needs float64, which {self.name} lacks. Use float32 there."
+                f"Kernel {shader.name} has blocks of {shader.threads} threads, and {self.name} "
+                f"allows {self.adapter.largest_block}. Use a smaller blockSize."
             )
-        return self.pipelines.create(binary)
+        return self.pipelines.create(binary, self.capabilities.is_whole_subgroups(shader.threads))
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

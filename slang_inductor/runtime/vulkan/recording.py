@@ -26,7 +26,7 @@ class Pipelines:
         description = vk.VkPipelineLayoutCreateInfo(pPushConstantRanges=constants)
         self.layout = api.create(lib.vkCreatePipelineLayout, device, description)
 
-    def create(self, spirv: bytes) -> Any:
+    def create(self, spirv: bytes, whole_subgroups: bool) -> Any:
         code = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
         module = api.create(lib.vkCreateShaderModule, self._device, code)
         # The description copies the stage, but only the stage keeps its name alive.
@@ -34,7 +34,7 @@ class Pipelines:
         size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
             requiredSubgroupSize=self._subgroup_size
         )
-        if self._subgroup_size > 1:
+        if whole_subgroups and self._subgroup_size > 1:
             stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
             api.chain(stage, size)
         description = vk.VkComputePipelineCreateInfo(stage=stage, layout=self.layout)

@@ -64,7 +64,7 @@ public T log(T x) {
 // 3 ulp, and exact for powers of two.
 public T log2(T x) {
     __target_switch {
-#if IS_FLOAT
+#if PER_WIDTH(1, 0)
     case cuda: __intrinsic_asm "log2";
 #endif
     default:

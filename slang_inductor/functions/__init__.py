@@ -1,0 +1,1 @@
+"""Users' own Slang: functions that fuse and differentiate, and kernels that they launch."""

@@ -1,0 +1,176 @@
+"""Slang that calls a user's function, or its derivative, on plain scalars and views."""
+
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from slang_inductor.codegen.writer import Writer
+from slang_inductor.functions.sources import Sources
+from slang_inductor.functions.types import DiffView, Leaf, Numbers, Parameter, Signature, leaves
+from slang_inductor.toolchain import workspace
+from slang_inductor.toolchain.cache import digest
+
+Mode = Literal["value", "backward", "forward"]
+
+
+class Slot(NamedTuple):
+    """A tensor that a call takes or gives: a leaf, or that leaf's derivative."""
+
+    leaf: Leaf
+    derivative: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        return not isinstance(self.leaf.type, Numbers)
+
+    @property
+    def numbers(self) -> Numbers:
+        assert isinstance(self.leaf.type, Numbers)
+        return self.leaf.type
+
+    @property
+    def width(self) -> int:
+        """How many components it has."""
+        return math.prod(self.numbers.shape)
+
+    @property
+    def label(self) -> str:
+        return f"the derivative of {self.leaf.label}" if self.derivative else self.leaf.label
+
+    def components(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*map(range, self.numbers.shape))
+
+
+class Adapter:
+    """A module called `name`, with a function of that name.
+
+    It takes each component of the operands that are numbers, and then the `views`. It returns a
+    `<name>_Results`, whose fields r0, r1 and so on are the components of the results.
+    """
+
+    def __init__(self, sources: Sources, signature: Signature, mode: Mode) -> None:
+        self.sources, self.signature, self.mode = sources, signature, mode
+        stem = re.sub(r"[^a-zA-Z0-9]+", "_", signature.name).strip("_")
+        kind = "" if mode == "value" else f"_{mode}"
+        self.title = f"{stem if stem[:1].isalpha() else f'f{stem}'}{kind}"
+        self.name = f"{self.title}_{digest(sources.digest, signature)[:12]}"
+        self.operands, self.results = _slots(signature, mode)
+        self.views = tuple(slot for slot in (*self.operands, *self.results) if slot.is_view)
+        workspace.offer(self.name, functools.cache(self._files), sources.flags)
+
+    def _files(self) -> dict[str, workspace.File]:
+        """A second module keeps the user's public names away from the kernel."""
+        name = self.name
+        inputs, outputs = _variables(self.operands, "in"), _variables(self.results, "r")
+        declared = [f"{slot.numbers.carrier} {each}" for slot in inputs for each in inputs[slot]]
+        declared += [f"View_ view{at}" for at in range(len(self.views))]
+        fields = [f"{slot.numbers.carrier} {each}" for slot in outputs for each in outputs[slot]]
+        passed = [each.split()[1] for each in declared]
+        passed += [f"results.{each.split()[1]}" for each in fields]
+
+        inner = Writer()
+        parameters = ", ".join([*declared, *(f"out {field}" for field in fields)])
+        with inner.block(f"public void {name}_inner({parameters})"):
+            _Body(inner, self, inputs, outputs).print()
+        outer = Writer()
+        outer.line(f"import users;\nimport {name}_inner;")
+        with outer.block(f"public struct {name}_Results"):
+            for field in fields or ["int nothing"]:
+                outer.line(f"public {field};")
+        with outer.block(f"public {name}_Results {name}({', '.join(declared)})"):
+            outer.line(f"{name}_Results results = {{}};")
+            outer.line(f"{name}_inner({', '.join(passed)});")
+            outer.line("return results;")
+        files = self.sources.files(f"{name}_inner", self.sources.renamed(inner.text()))
+        return files | {f"{name}.slang": workspace.File(outer.text(), f"<{self.title}>")}
+
+
+def _slots(signature: Signature, mode: Mode) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:
+    inputs, outputs = leaves(signature.inputs), leaves(signature.outputs)
+    values = tuple(map(Slot, inputs))
+    if signature.is_kernel:  # Its caller owns the derivatives, and numbers have none.
+        return (*values, *(Slot(x, True) for x in inputs if isinstance(x.type, DiffView))), ()
+    of_inputs, of_outputs = (
+        tuple(Slot(leaf, True) for leaf in side if leaf.differentiable)
+        for side in (inputs, outputs)
+    )
+    if mode == "value":
+        return values, tuple(map(Slot, outputs))
+    given, wanted = (of_outputs, of_inputs) if mode == "backward" else (of_inputs, of_outputs)
+    return (*values, *given), wanted
+
+
+def _variables(slots: Sequence[Slot], stem: str) -> dict[Slot, list[str]]:
+    names = (f"{stem}{at}" for at in itertools.count())
+    return {slot: [*itertools.islice(names, slot.width)] for slot in slots if not slot.is_view}
+
+
+class _Body:
+    """The nth parameter is the variable `value<n>_`, and its derivative is `derivative<n>_`."""
+
+    def __init__(
+        self,
+        out: Writer,
+        adapter: Adapter,
+        inputs: dict[Slot, list[str]],
+        outputs: dict[Slot, list[str]],
+    ) -> None:
+        self._line, self._adapter, self._inputs, self._outputs = out.line, adapter, inputs, outputs
+        signature = adapter.signature
+        self._parameters = [*signature.parameters, *filter(None, [signature.result])]
+
+    def _places(self, slot: Slot) -> list[str]:
+        at = self._parameters.index(slot.leaf.parameter)
+        variable = f"{'derivative' if slot.derivative else 'value'}{at}_{slot.leaf.path}"
+        return [variable + "".join(f"[{n}]" for n in index) for index in slot.components()]
+
+    def print(self) -> None:
+        adapter, line = self._adapter, self._line
+        mode, signature = adapter.mode, adapter.signature
+        paired = [each for each in self._parameters if each.differentiable and mode != "value"]
+        for at, parameter in enumerate(self._parameters):
+            line(f"typealias Type{at}_ = {parameter.type.name};")
+            line(f"Type{at}_ value{at}_;")
+            if parameter in paired:
+                line(f"var derivative{at}_ = Type{at}_.dzero();")
+        for slot, names in self._inputs.items():
+            kind = slot.numbers.enum or slot.numbers.scalar
+            for place, name in zip(self._places(slot), names, strict=True):
+                line(f"{place} = {kind}({name});")
+        self._print_views()
+
+        arguments = {each: self._argument(each, each in paired) for each in self._parameters}
+        pairs = [at for at, each in enumerate(arguments.values()) if each == f"pair{at}_"]
+        for at in pairs:
+            line(f"var pair{at}_ = DifferentialPair<Type{at}_>(value{at}_, derivative{at}_);")
+        receiver = (
+            arguments.pop(signature.result) if signature.result and mode != "backward" else ""
+        )
+        function = {"value": "{}", "backward": "bwd_diff({})", "forward": "fwd_diff({})"}[mode]
+        call = f"{function.format(signature.call)}({', '.join(filter(None, arguments.values()))})"
+        line(f"{receiver} = {call};" if receiver else f"{call};")
+        for at in pairs:
+            line(f"derivative{at}_ = pair{at}_.d;")
+        for slot, names in self._outputs.items():
+            for place, name in zip(self._places(slot), names, strict=True):
+                line(f"{name} = {slot.numbers.carrier}({place});")
+
+    def _argument(self, parameter: Parameter, paired: bool) -> str | None:
+        at = self._parameters.index(parameter)
+        if self._adapter.mode == "backward" and parameter.direction == "out":
+            return f"derivative{at}_" if paired else None
+        return f"pair{at}_" if paired else f"value{at}_"
+
+    def _print_views(self) -> None:
+        views = self._adapter.views
+        for at, (leaf, derivative) in enumerate(views):
+            place = f"value{self._parameters.index(leaf.parameter)}_{leaf.path}"
+            if not isinstance(leaf.type, DiffView):
+                self._line(f"{place} = {leaf.type.name}(view{at});")
+            elif derivative:
+                self._line(f"{place}.diff.diff = si_TensorView<float>(view{at});")
+            else:
+                self._line(f"{place} = {leaf.type.name}({leaf.type.primal.name}(view{at}));")

@@ -1,0 +1,87 @@
+"""Python's arguments as a flat list with one item for each leaf, and results back again.
+
+Dynamo traces this, so it keeps to plain control flow.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from slang_inductor.errors import ArgumentError
+from slang_inductor.functions.types import Array, Parameter, Struct, Type
+
+
+def flatten(
+    name: str, parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any]:
+    defaults = {each.name: each.default for each in parameters if each.default is not None}
+    values = _bind(name, [each.name for each in parameters], args, kwargs, defaults)
+    flat: list[Any] = []
+    for parameter, value in zip(parameters, values, strict=True):
+        _spread(f"{name}: {parameter.name}", parameter.type, value, flat)
+    return flat
+
+
+def _bind(
+    what: str,
+    names: Sequence[str],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    defaults: Mapping[str, Any],
+) -> list[Any]:
+    problem = f"{len(args)} values are too many" if len(args) > len(names) else None
+    for name in kwargs:
+        if name not in names[len(args) :]:
+            problem = f"{name} is given twice" if name in names else f"there is no {name}"
+    given = {**defaults, **dict(zip(names, args, strict=False)), **kwargs}
+    for name in names:
+        if problem is None and name not in given:
+            problem = f"{name} is missing"
+    if problem is not None:
+        raise ArgumentError(f"{what} takes ({', '.join(names)}), and {problem}.")
+    return [given[name] for name in names]
+
+
+def _spread(where: str, kind: Type, value: Any, flat: list[Any]) -> None:
+    if isinstance(kind, Struct):
+        names = [field.name for field in kind.fields]
+        if isinstance(value, dict):
+            values = _bind(where, names, (), value, {})
+        elif hasattr(value, "_fields") and set(value._fields) == set(names):
+            values = [getattr(value, name) for name in names]
+        elif isinstance(value, (tuple, list)):
+            values = _bind(where, names, value, {}, {})
+        else:
+            raise ArgumentError(
+                f"{where} is a {kind.short_name}, so it must be a dict or a tuple with "
+                f"({', '.join(names)}), and is a {type(value).__name__}."
+            )
+        for field, each in zip(kind.fields, values, strict=True):
+            _spread(f"{where}.{field.name}", field.type, each, flat)
+    elif isinstance(kind, Array):
+        if not isinstance(value, (tuple, list)) or len(value) != kind.count:
+            raise ArgumentError(f"{where} is an array, so it must be a list of {kind.count} items.")
+        for at, each in enumerate(value):
+            _spread(f"{where}[{at}]", kind.element, each, flat)
+    else:
+        flat.append(value)
+
+
+def components(where: str, shape: Sequence[int], value: Any, kinds: tuple[type, ...]) -> list[Any]:
+    """The numbers in nested tuples or lists of this shape."""
+    if not shape and isinstance(value, kinds):
+        return [value]
+    if shape and isinstance(value, (tuple, list)) and len(value) == shape[0]:
+        return [each for item in value for each in components(where, shape[1:], item, kinds)]
+    wanted = f"a tuple of {shape[0]} items" if shape else f"a Python {kinds[0].__name__}"
+    found = (
+        f"{len(value)} items" if isinstance(value, (tuple, list)) else f"a {type(value).__name__}"
+    )
+    raise ArgumentError(f"{where} needs {wanted} where it has {found}.")
+
+
+def rebuild(kind: Type, flat: Iterator[Any], classes: Mapping[str, Any]) -> Any:
+    if isinstance(kind, Struct):
+        return classes[kind.name](*[rebuild(field.type, flat, classes) for field in kind.fields])
+    if isinstance(kind, Array):
+        return [rebuild(kind.element, flat, classes) for _ in range(kind.count)]
+    return next(flat)

@@ -1,0 +1,116 @@
+"""The op that launches a user's kernel on a grid of their choice."""
+
+import functools
+import math
+import struct
+from collections.abc import Sequence
+
+import torch
+
+from slang_inductor.errors import ArgumentError
+from slang_inductor.functions import entries, views
+from slang_inductor.functions.access import access_of
+from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions.ops import library
+from slang_inductor.runtime import standalone
+from slang_inductor.runtime.standalone import Buffer
+
+# What happens to a view. `roles` has one for each, and READ and WRITTEN take the next tensor of
+# their list. IGNORED is read only in name: the kernel's stores to it are dropped, as is right.
+ABSENT, READ, WRITTEN, IGNORED = range(4)
+
+# CUDA's, so that a launch is legal on all targets or on none.
+_LARGEST_BLOCK, _LARGEST_GRID, _MOST_THREADS = (1024, 1024, 64), (2**31 - 1, 65535, 65535), 1024
+_FORMATS = {"float": "f4x", "double": "d"}
+
+kernels: dict[str, Adapter] = {}
+
+library.define(
+    "launch(str kernel, Tensor[] read, Tensor(a!)[] written, int[] roles, SymInt[] integers, "
+    "float[] floats, SymInt[] block, SymInt[] grid, *, str target, bool debug) -> ()",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+op = torch.ops.slang_inductor.launch.default
+
+
+@functools.lru_cache(maxsize=1024)
+def _bind(
+    adapter: Adapter, target: str, home: torch.device, block: tuple[int, ...], grid: tuple[int, ...]
+) -> standalone.Launch | None:
+    name, threads = adapter.signature.name, math.prod(block)
+    if (
+        not all(0 < n <= most for n, most in zip(block, _LARGEST_BLOCK, strict=True))
+        or threads > _MOST_THREADS
+    ):
+        raise ArgumentError(
+            f"{name}: blockSize must be positive, within {_LARGEST_BLOCK}, and have at most "
+            f"{_MOST_THREADS} threads. It is {block}."
+        )
+    if (
+        not all(0 <= n <= most for n, most in zip(grid, _LARGEST_GRID, strict=True))
+        or math.prod(grid) >= 2**31
+    ):
+        raise ArgumentError(
+            f"{name}: gridSize must be within {_LARGEST_GRID}, and have under 2^31 blocks. "
+            f"It is {grid}."
+        )
+    if not math.prod(grid):
+        return None
+    device = standalone.device_for(target, home)
+    fixed = threads if device.target == "vulkan" else 0
+    shader = entries.for_launch(adapter, fixed, device.capabilities.is_whole_subgroups(fixed))
+    return standalone.bind(device, shader, grid, block, 16 * threads * math.prod(grid))
+
+
+def _launch(
+    kernel: str,
+    read: Sequence[torch.Tensor],
+    written: Sequence[torch.Tensor],
+    roles: Sequence[int],
+    integers: Sequence[int],
+    floats: Sequence[float],
+    block: Sequence[int],
+    grid: Sequence[int],
+    *,
+    target: str,
+    debug: bool,
+) -> None:
+    adapter, home = kernels[kernel], (written or read)[0].device
+    if not (launch := _bind(adapter, target, home, tuple(block), tuple(grid))):
+        return
+    spare = views.new_spare(home, debug)
+    unwritten, changed = iter(read), iter(written)
+    given = [
+        None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
+        for role in roles
+    ]
+    buffers, words = [], list[int]()
+    for at, (role, tensor) in enumerate(zip(roles, given, strict=True)):
+        if tensor is None:
+            buffers.append(Buffer(spare, False, False))
+            words += views.ABSENT
+        else:
+            views.check(adapter, adapter.views[at], tensor)
+            buffers.append(Buffer(tensor, role != IGNORED, role == WRITTEN))
+            words += views.words(adapter, at, tensor, role == WRITTEN, reports=role != IGNORED)
+    numbers = struct.pack(f"{len(words)}Q6I", *words, *block, *grid)
+    launch([*buffers, Buffer(spare, debug, debug)], numbers + _bits(adapter, integers, floats))
+    if access_of(adapter).known:
+        torch.autograd.graph.increment_version(
+            [each for each in written if not each.is_inference()]
+        )
+    if debug:
+        views.raise_fault(adapter, spare, given)
+
+
+def _bits(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) -> bytes:
+    slots = (slot for slot in adapter.operands if not slot.is_view)
+    formats = [_FORMATS.get(slot.numbers.carrier, "q") for slot in slots for _ in range(slot.width)]
+    whole, real = iter(integers), iter(floats)
+    return struct.pack(
+        "".join(formats), *(next(whole if each == "q" else real) for each in formats)
+    )
+
+
+library.impl("launch", _launch, "CompositeExplicitAutograd")
+torch.library.register_fake(op, lambda *_, **__: None, lib=library)

@@ -1,0 +1,160 @@
+"""A function and its two derivatives as `torch.library` ops, tied together for autograd."""
+
+import functools
+import threading
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch._ops import OpOverload
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+from slang_inductor.errors import UnsupportedError
+from slang_inductor.functions import eager, views
+from slang_inductor.functions.adapters import Adapter, Slot
+from slang_inductor.functions.sources import Sources
+from slang_inductor.functions.types import Signature, structs
+
+library = torch.library.Library("slang_inductor", "FRAGMENT")
+
+adapters: dict[OpOverload, Adapter] = {}
+"""Of each op that runs Slang."""
+adapters_by_name: dict[str, Adapter] = {}
+
+_defined: dict[tuple[str, Signature], "Ops"] = {}
+_lock = threading.Lock()
+
+
+class Ops:
+    def __init__(self, sources: Sources, signature: Signature) -> None:
+        self.adapter = Adapter(sources, signature, "value")
+        self.value = self._define(self.adapter, None)
+        problem = _why_not_differentiable(sources, signature)
+        self.backward_adapter = Adapter(sources, signature, "backward")
+        self.backward = self._define(self.backward_adapter, problem)
+        self.forward_adapter = Adapter(sources, signature, "forward")
+        self.forward = self._define(self.forward_adapter, problem)
+
+    def _define(self, adapter: Adapter, problem: str | None) -> OpOverload:
+        """With a problem, it raises when it runs. Tracing a backward must not yet be an error."""
+
+        def refuse(*_: Any, **__: Any) -> None:
+            raise UnsupportedError(problem)
+
+        name = adapter.name
+        tensors = "".join(f"Tensor operand{at}, " for at in range(len(adapter.operands)))
+        library.define(
+            f"{name}({tensors}*, str target='auto', bool debug=False) -> Tensor[]",
+            tags=(torch.Tag.pt2_compliant_tag,),
+        )
+        op: OpOverload = getattr(torch.ops.slang_inductor, name).default
+        run = refuse if problem else functools.partial(eager.run, adapter)
+        library.impl(name, run, "CompositeExplicitAutograd")
+        library.impl(name, functools.partial(self._autograd, op), "Autograd", with_keyset=True)
+        torch.library.register_fake(
+            op, lambda *given, **_: eager.new_results(adapter, given), lib=library
+        )
+        if not adapter.views:
+            torch.library.register_vmap(op, functools.partial(_vmap, op, adapter), lib=library)
+        if not problem:
+            adapters[op] = adapters_by_name[name] = adapter
+        return op
+
+    def _autograd(self, op: OpOverload, keys: Any, *tensors: torch.Tensor, **options: Any) -> Any:
+        """`register_autograd` has no forward mode, and would give zeros for it."""
+        below = functools.partial(op.redispatch, keys & torch._C._after_autograd_keyset, **options)
+        with enable_single_level_autograd_function():
+            return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
+
+
+def ops_of(sources: Sources, signature: Signature) -> Ops:
+    with _lock:
+        if (key := (sources.digest, signature)) not in _defined:
+            _defined[key] = Ops(sources, signature)
+        return _defined[key]
+
+
+def _why_not_differentiable(sources: Sources, signature: Signature) -> str | None:
+    name = signature.name
+    has_own = sources.mentions(rf"DerivativeOf\(\s*(\w+(\.|::))*(si_)?{name.rpartition('.')[2]}\b")
+    if not (signature.differentiable or has_own):
+        return (
+            f"A derivative of {name} is needed, and it has none. Mark it [Differentiable], or "
+            "detach its arguments."
+        )
+    for parameter in (*signature.inputs, *signature.outputs):
+        for struct in structs(parameter.type):
+            if not struct.mirrored or struct.short_name == "DiffTensorView":
+                return (
+                    f"A derivative of {name} is needed, and its {parameter.name} has a "
+                    f"{struct.short_name} with a derivative of the user's own form. Let Slang "
+                    "derive the form."
+                )
+    return None
+
+
+def _vmap(
+    op: OpOverload, adapter: Adapter, _: Any, axes: Any, *tensors: torch.Tensor, **options: Any
+) -> Any:
+    """The mapped dimension is one more that broadcasts."""
+    pairs = zip(tensors, axes, strict=True)
+    moved = [each[None] if axis is None else each.movedim(axis, 0) for each, axis in pairs]
+    ranks = [x.dim() - len(s.numbers.shape) for x, s in zip(moved, adapter.operands, strict=True)]
+    aligned = (x[:, *[None] * (max(ranks) - n)] for x, n in zip(moved, ranks, strict=True))
+    return op(*aligned, **options), [0] * len(adapter.results)
+
+
+class _Node(_SingleLevelFunction):
+    """Records at one level of torch.func's transforms, as the formula of an ATen op does."""
+
+    @staticmethod
+    def forward(context: Any, how: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        context.ops, context.op, below, context.options = how
+        # The levels below record for themselves.
+        with (
+            torch.enable_grad(),
+            forward_ad._set_fwd_grad_enabled(True),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            results = below(*tensors)
+        if context.op is context.ops.value:
+            pairs = zip(context.ops.adapter.results, results, strict=True)
+            context.mark_non_differentiable(
+                *(x for slot, x in pairs if not slot.leaf.differentiable)
+            )
+            context.save_for_backward(*tensors)
+            context.save_for_forward(*tensors)
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        ops = _first_derivative(context)
+        tensors, pairs = context.saved_tensors, zip(ops.adapter.results, gradients, strict=True)
+        given = (gradient for slot, gradient in pairs if slot.leaf.differentiable)
+        results = ops.backward(*tensors, *given, **context.options)
+        found = dict(zip(ops.backward_adapter.results, results, strict=True))
+        # Autograd sums each over the dimensions that were broadcast.
+        return None, *(found.get(Slot(slot.leaf, True)) for slot in ops.adapter.operands)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        ops = _first_derivative(context)
+        given = (
+            tangent.to(views.dtypes(Slot(slot.leaf, True))[0]) if slot.is_view else tangent
+            for slot, tangent in zip(ops.adapter.operands, tangents, strict=True)
+            if slot.leaf.differentiable
+        )
+        results = ops.forward(*context.saved_tensors, *given, **context.options)
+        found = dict(zip(ops.forward_adapter.results, results, strict=True))
+        return tuple(found.get(Slot(slot.leaf, True)) for slot in ops.adapter.results)
+
+
+def _first_derivative(context: Any) -> Ops:
+    ops: Ops = context.ops
+    if context.op is not ops.value:
+        raise UnsupportedError(
+            f"A second derivative of {ops.adapter.signature.name} is needed, and only first ones "
+            "exist. Take the first in Slang, with fwd_diff, and differentiate that function."
+        )
+    return ops

@@ -1,0 +1,157 @@
+"""A user's module with all that it imports, as it was when it was loaded.
+
+Slang knows a module by its name alone. So each file gets a name of its own, and what refers to it
+is rewritten. Then two modules may share names with each other and with our library.
+"""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from slang_inductor.errors import OptionError
+from slang_inductor.toolchain import slang
+from slang_inductor.toolchain.cache import digest
+from slang_inductor.toolchain.workspace import RENAMED, File, Flags
+
+_REFERENCE = re.compile(
+    r"""(?P<verb>\b(?:__import|import|__include|implementing|module))[ \t]+
+            (?:"(?P<file>[^"\n]+)"|(?P<module>[\w.]+))[ \t]*;
+        | \#[ \t]*include[ \t]*(?P<open>\\?"|<)(?P<header>[^"\\>\n]+)(?P<close>\\?"|>)""",
+    re.VERBOSE,
+)
+_WORD = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\w+')  # Strings stay as they are.
+# These stand for names that depend on the digest of all files.
+_LIBRARY, _OWNER = "\0library", "\0owner"
+_OUR_MACROS = "CUDA VULKAN CPU SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS LOOSE_DIVISION"
+
+
+# A piece is what `__include` names, and a header what `#include` does.
+_Kind = Literal["module", "piece", "header", "cuda header"]
+
+
+@dataclass
+class _Part:
+    kind: _Kind
+    owner: int
+    """The part that is its module."""
+    origin: str
+    text: str = ""
+
+
+@functools.cache
+def _replacements(prefix: str) -> dict[str, str]:
+    """Each built-in name that `users.slang` has a twin for under this prefix, and the twin."""
+    text = "".join(path.read_text() for path in (slang.SHADERS / "users").glob("*.slang"))
+    names = re.findall(r"\b(si_\w+?)(?:Attribute)?\b", text.replace("\nUNARY(", "\nsi_"))
+    pairs = ((RENAMED.sub("", name), name) for name in sorted(names))
+    return {plain: name for plain, name in pairs if plain and name == prefix + plain}
+
+
+class Sources:
+    def __init__(
+        self,
+        text: str,
+        path: Path | None,
+        defines: Mapping[str, object],
+        include_paths: Sequence[Path],
+        fast_math: bool,
+        flags: Flags,
+    ) -> None:
+        self.flags = flags
+        self._twins = _replacements("si_") | (_replacements("si_fast_") if fast_math else {})
+        lines = ["#ifdef CPU", *(f"#define {a} {b}" for a, b in _replacements("si_cpu_").items())]
+        lines += ["#endif", *(f"#undef {name}" for name in _OUR_MACROS.split())]
+        lines += [
+            self.renamed(f"#define {name} {text}") for name, text in _checked(defines).items()
+        ]
+        self._macros = "\n".join([*lines, ""])
+        own = [path.parent] if path else []
+        slangpy = slang.library_path().parent
+        self._search = [*own, *include_paths, slangpy / "slang", slangpy / "shaders"]
+        self._parts: list[_Part] = []
+        self._numbers: dict[tuple[Path | None, str], int] = {}
+        self._add(text, path, "module", 0)
+        contents = [(part.kind, part.owner, part.text) for part in self._parts]
+        self.digest = digest(contents, self._macros, flags)[:12]
+
+    def renamed(self, text: str) -> str:
+        """Macros would do, but Slang would report an error at the macro and not at its use."""
+        return _WORD.sub(lambda word: self._twins.get(word[0], word[0]), text)
+
+    def mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, part.text) for part in self._parts)
+
+    def _add(self, text: str, path: Path | None, kind: _Kind, owner: int) -> None:
+        number = self._numbers[path, kind] = len(self._parts)
+        part = _Part(kind, number if kind == "module" else owner, str(path or "<source>"))
+        self._parts.append(part)
+        rewrite = functools.partial(self._rewrite, [path.parent] if path else [], part)
+        text = _REFERENCE.sub(rewrite, text.replace("\0", ""))
+        part.text = text if kind == "cuda header" else self.renamed(text)
+
+    def _rewrite(self, beside: list[Path], within: _Part, reference: re.Match[str]) -> str:
+        """What cannot be found is left for Slang to report, since it may be under `#if 0`."""
+        verb = reference["verb"]
+        if verb in ("module", "implementing"):
+            return f"{verb} {_OWNER};"
+        names = [reference["header"] or reference["file"] or reference["module"].replace(".", "/")]
+        kind: _Kind = "piece" if verb == "__include" else "module"
+        if verb:
+            stem = names[0].removesuffix(".slang")
+            names = [f"{stem}.slang", f"{stem.replace('_', '-')}.slang"]
+        else:  # One within a string is for the CUDA compiler.
+            for_cuda = within.kind == "cuda header" or reference["open"].startswith("\\")
+            kind = "cuda header" if for_cuda else "header"
+        candidates = (folder / name for folder in (*beside, *self._search) for name in names)
+        path = next((each.resolve() for each in candidates if each.is_file()), None)
+        if path is None:
+            return reference[0]
+        if (path, kind) not in self._numbers:
+            self._add(read(path), path, kind, within.owner)
+        number = self._numbers[path, kind]
+        if verb:
+            return f"{verb} {_OWNER if kind == 'piece' else _LIBRARY}_{number};"
+        quote = reference["open"].replace("<", '"')
+        return f"#include {quote}{_LIBRARY}_{number}.h{quote}"
+
+    def files(self, name: str, addition: str = "") -> dict[str, File]:
+        """The module under this name, with more code that sees all of its own."""
+        library, files = f"user{self.digest}", {}
+        for number, part in enumerate(self._parts):
+            owner = f"{library}_{part.owner}" if part.owner else name
+            text = File(part.text.replace(_LIBRARY, library).replace(_OWNER, owner), part.origin)
+            if part.kind.endswith("header"):
+                files[f"{library}_{number}.h"] = text
+                continue
+            # The user's text is a file of its own, to keep its line numbers.
+            stem = owner if part.kind == "module" else f"{owner}_{number}"
+            around = (
+                f'{self._macros}#include "{stem}.text"\nimport users;\n{addition * (not number)}'
+            )
+            files |= {
+                f"{stem}.text": text,
+                f"{stem}.slang": File(around, f"<calls into {part.origin}>"),
+            }
+        return files
+
+
+def read(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def _checked(defines: Mapping[str, object]) -> dict[str, str]:
+    texts = {
+        name: str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
+        for name, value in defines.items()
+    }
+    for name, text in texts.items():
+        if not str(name).isidentifier():
+            raise OptionError(f"The name of a define is an identifier, and {name!r} is not one.")
+        if re.search(r"[\r\n\0]|/\*|\\\s*$", text):
+            raise OptionError(
+                f"The define {name} would not end with its line: {text!r}. Put it in a header."
+            )
+    return texts

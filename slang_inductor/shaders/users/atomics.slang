@@ -1,0 +1,88 @@
+// Atomic updates of numbers of 2, 4 or 8 bytes. Each returns what the memory held.
+implementing users;
+
+W compareExchange<W>(uint64_t address, W expected, W desired)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "atomicCAS(($TR*)$0, $1, $2)";
+    case cpp: __intrinsic_asm "__sync_val_compare_and_swap(($TR*)$0, $1, $2)";
+    case spirv:
+        let place = (W*)address;
+        let device = 1u;
+        let relaxed = 0u;
+        if (sizeof(W) == 8) spirv_asm { OpCapability Int64Atomics; };
+        return spirv_asm {
+            result:$$W = OpAtomicCompareExchange $place $device $relaxed $relaxed $desired $expected
+        };
+    }
+}
+
+// Replaces the number if its bits are `expected`'s.
+T swapIf<T>(uint64_t address, T expected, T desired)
+{
+    if (sizeof(T) == 8)
+    {
+        return reinterpret<T>(
+            compareExchange(address, reinterpret<uint64_t>(expected), reinterpret<uint64_t>(desired)));
+    }
+    if (sizeof(T) == 4)
+        return reinterpret<T>(compareExchange(address, reinterpret<uint>(expected), reinterpret<uint>(desired)));
+    let word = address & ~3ull;
+    let shift = 8 * uint(address & 3);
+    let mask = (1u << 8 * sizeof(T) % 32) - 1 << shift;
+    for (var seen = *(uint*)word;;)
+    {
+        let held = reinterpret<T>(seen >> shift);
+        if (!sameBits(held, expected)) return held;
+        let found = compareExchange(word, seen, seen & ~mask | reinterpret<uint>(desired) << shift & mask);
+        if (found == seen) return held;
+        seen = found;
+    }
+}
+
+bool sameBits<T>(T a, T b) { return reinterpret<uint64_t>(a) == reinterpret<uint64_t>(b); }
+
+enum Update { Add, Minimum, Maximum, And, Or, Xor, Exchange }
+
+T updated<T : __BuiltinArithmeticType, let How : Update>(T held, T operand)
+{
+    let a = reinterpret<uint64_t>(held);
+    let b = reinterpret<uint64_t>(operand);
+    switch (How)
+    {
+    case Update.Add: return held + operand;
+    case Update.Minimum: return operand < held ? operand : held;
+    case Update.Maximum: return operand > held ? operand : held;
+    case Update.And: return reinterpret<T>(a & b);
+    case Update.Or: return reinterpret<T>(a | b);
+    case Update.Xor: return reinterpret<T>(a ^ b);
+    default: return operand;
+    }
+}
+
+T cudaAdd<T>(uint64_t address, T operand) { __intrinsic_asm "atomicAdd(($TR*)$0, $1)"; }
+uint cudaExchange(uint64_t address, uint operand) { __intrinsic_asm "atomicExch((uint*)$0, $1)"; }
+
+T update<T : __BuiltinArithmeticType, let How : Update>(uint64_t address, T operand)
+{
+#if defined(CUDA)
+    if (How == Update.Add && (T is float || T is double || T is int || T is uint))
+        return cudaAdd(address, operand);
+    if (How == Update.Exchange && sizeof(T) == 4)
+        return reinterpret<T>(cudaExchange(address, reinterpret<uint>(operand)));
+#elif defined(VULKAN)
+    if (How == Update.Add && (T is int || T is uint))
+        return reinterpret<T>(((Atomic<uint>*)address)->add(reinterpret<uint>(operand)));
+#ifdef FLOAT32_ATOMICS
+    if (How == Update.Add && T is float)
+        return reinterpret<T>(((Atomic<float>*)address)->add(reinterpret<float>(operand)));
+#endif
+#endif
+    for (var seen = *(T*)address;;)
+    {
+        let found = swapIf(address, seen, updated<T, How>(seen, operand));
+        if (sameBits(found, seen)) return seen;
+        seen = found;
+    }
+}

@@ -1,0 +1,7 @@
+// The built-in ones would make Slang write host code. These only show in reflection.
+implementing users;
+
+[__AttributeUsage(_AttributeTargets.Function)] public struct si_AutoPyBindCUDAAttribute {}
+[__AttributeUsage(_AttributeTargets.Function)] public struct si_CUDAKernelAttribute {}
+[__AttributeUsage(_AttributeTargets.Function)] public struct si_CudaKernelAttribute {}
+[__AttributeUsage(_AttributeTargets.Struct)] public struct si_PyExportAttribute { public String name = ""; }

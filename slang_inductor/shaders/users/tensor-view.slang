@@ -1,0 +1,158 @@
+// Slang's TensorView, on every target. An access outside the view touches nothing.
+implementing users;
+
+static const int MOST_DIMENSIONS = 5;
+
+// `functions/views.py` packs the words that describe one.
+public struct View_
+{
+    uint64_t address;
+    uint64_t bytes;
+    // Its first word gets `number` after an access outside the view. The rest is never read back.
+    uint64_t spare;
+    uint sizes[MOST_DIMENSIONS];
+    uint strides[MOST_DIMENSIONS];  // In bytes.
+    uint dimensions;
+    uint elementBytes;
+    uint number;
+    bool writable;
+
+    public __init(uint64_t address, uint64_t spare, uint64_t words[7])
+    {
+        this.address = address;
+        this.spare = spare;
+        bytes = words[0];
+        [ForceUnroll] for (int i = 0; i < MOST_DIMENSIONS; i++)
+        {
+            sizes[i] = uint(words[1 + i]);
+            strides[i] = uint(words[1 + i] >> 32);
+        }
+        dimensions = uint(words[6]) & 0xff;
+        elementBytes = uint(words[6] >> 8) & 0xff;
+        writable = (uint(words[6] >> 16) & 1) != 0;
+        number = uint(words[6] >> 32);
+    }
+
+    bool find<let N : int>(uint index[N], uint size, bool writes, out uint64_t place)
+    {
+        var offset = 0ull;
+        var inside = writable || !writes;
+        [ForceUnroll] for (int i = 0; i < N; i++)
+        {
+            inside = inside && index[i] < sizes[i];
+            offset += uint64_t(index[i]) * strides[i];
+        }
+        inside = inside && offset + size <= bytes;
+#ifndef SILENT_VIEWS
+        // A missing gradient is a view with no number, and using it is no fault.
+        if (!inside && number != 0) *(uint*)spare = number;
+#endif
+        place = address + offset;
+        return inside;
+    }
+}
+
+uint[N] listed<let N : int>(vector<uint, N> index)
+{
+    uint list[N];
+    [ForceUnroll] for (int i = 0; i < N; i++) list[i] = index[i];
+    return list;
+}
+
+#define AT(N, ...) Array<uint, N>(__VA_ARGS__)
+
+#define ACCESSORS(PARAMETERS, INDEX) \
+    [__NoSideEffect] public T load(UNWRAP PARAMETERS) { return read(INDEX); } \
+    public void store(UNWRAP PARAMETERS, T value) { write(INDEX, value); } \
+    public __subscript(UNWRAP PARAMETERS) -> T \
+    { \
+        [ForceInline] [__NoSideEffect] get { return read(INDEX); } \
+        [ForceInline] [nonmutating] set { write(INDEX, newValue); } \
+    }
+#define UNWRAP(...) __VA_ARGS__
+
+public struct si_TensorView<T>
+{
+    View_ view;
+
+    public __init(View_ view) { this.view = view; }
+
+    [__readNone] public uint dims() { return view.dimensions; }
+    [__readNone] public uint size(uint i) { return view.sizes[i]; }
+    [__readNone] public uint stride(uint i) { return view.strides[i]; }
+
+    // A bool takes one byte in a tensor, and four in SPIR-V.
+    static uint elementSize() { return T is bool ? 1 : sizeof(T); }
+
+    [__NoSideEffect] T read<let N : int>(uint index[N])
+    {
+        uint64_t place;
+        if (!view.find(index, elementSize(), false, place)) return reinterpret<T>(0u);
+        if (T is bool) return reinterpret<T>(*(uint8_t*)place != 0);
+        return *(T*)place;
+    }
+
+    void write<let N : int>(uint index[N], T value)
+    {
+        uint64_t place;
+        if (!view.find(index, elementSize(), true, place)) return;
+        if (T is bool) *(uint8_t*)place = uint8_t(reinterpret<bool>(value));
+        else *(T*)place = value;
+    }
+
+    ACCESSORS((uint i), AT(1, i))
+    ACCESSORS((uint i, uint j), AT(2, i, j))
+    ACCESSORS((uint i, uint j, uint k), AT(3, i, j, k))
+    ACCESSORS((uint i, uint j, uint k, uint l), AT(4, i, j, k, l))
+    ACCESSORS((uint i, uint j, uint k, uint l, uint m), AT(5, i, j, k, l, m))
+    ACCESSORS((uint2 index), listed(index))
+    ACCESSORS((uint3 index), listed(index))
+    ACCESSORS((uint4 index), listed(index))
+
+    [__NoSideEffect] public T load<let N : int>(vector<uint, N> index) { return read(listed(index)); }
+    public void store<let N : int>(vector<uint, N> index, T value) { write(listed(index), value); }
+
+    [__NoSideEffect] public T* data_ptr() { return (T*)view.address; }
+    [__NoSideEffect] public T* data_ptr_at(uint index) { return data_ptr_at(vector<uint, 1>(index)); }
+
+    [__NoSideEffect] public T* data_ptr_at<let N : int>(vector<uint, N> index)
+    {
+        uint64_t place;
+        return (T*)(view.find(listed(index), elementSize(), false, place) ? place : view.spare + 64);
+    }
+}
+
+#define INTERLOCKED(name, How) \
+    public void name<let N : int>(vector<uint, N> index, T value, out T old) \
+    { \
+        old = atomically<N, Update.How>(index, value); \
+    } \
+    public void name(uint index, T value, out T old) { name(vector<uint, 1>(index), value, old); }
+
+public extension<T : __BuiltinArithmeticType> si_TensorView<T>
+{
+    internal T atomically<let N : int, let How : Update>(vector<uint, N> index, T value)
+    {
+        uint64_t place;
+        return view.find(listed(index), sizeof(T), true, place) ? update<T, How>(place, value) : T(0);
+    }
+
+    INTERLOCKED(InterlockedAdd, Add)
+    INTERLOCKED(InterlockedMin, Minimum)
+    INTERLOCKED(InterlockedMax, Maximum)
+    INTERLOCKED(InterlockedAnd, And)
+    INTERLOCKED(InterlockedOr, Or)
+    INTERLOCKED(InterlockedXor, Xor)
+    INTERLOCKED(InterlockedExchange, Exchange)
+
+    public void InterlockedCompareExchange<let N : int>(vector<uint, N> index, T expected, T value)
+    {
+        uint64_t place;
+        if (view.find(listed(index), sizeof(T), true, place)) swapIf(place, expected, value);
+    }
+
+    public void InterlockedCompareExchange(uint index, T expected, T value)
+    {
+        InterlockedCompareExchange(vector<uint, 1>(index), expected, value);
+    }
+}

@@ -1,0 +1,68 @@
+"""Where Slang finds users' modules: a folder of this process, filled as kernels import them.
+
+A module's name holds a digest of all that went into it, so the source of a kernel that imports it
+is still a whole key for the cache.
+"""
+
+import functools
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+RENAMED = re.compile(r"\bsi_(?:fast_|cpu_)?")
+"""What is put before the built-in names that `users.slang` replaces."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    slang: tuple[str, ...] = ()
+    nvrtc: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class File:
+    text: str
+    origin: str
+    """What to call it in an error."""
+
+
+_offered: dict[str, tuple[Callable[[], Mapping[str, File]], Flags]] = {}
+_written: dict[str, File] = {}
+_lock = threading.Lock()
+
+
+@functools.cache
+def _folder() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory(prefix="slang-inductor-")
+
+
+def offer(module: str, files: Callable[[], Mapping[str, File]], flags: Flags) -> None:
+    _offered[module] = files, flags
+
+
+def prepare(source: str) -> Flags | None:
+    """Writes the users' modules that the source imports. Returns None if there are none."""
+    used = [_offered[m] for m in re.findall(r"^import (\w+);", source, re.M) if m in _offered]
+    if not used:
+        return None
+    with _lock:
+        folder = _folder().name
+        for name, file in (each for files, _ in used for each in files().items()):
+            if name not in _written:
+                Path(folder, name).write_text(file.text, encoding="utf-8")
+            _written[name] = file
+    distinct = dict.fromkeys(flags for _, flags in used)
+    return Flags(
+        ("-I", folder, *(word for flags in distinct for word in flags.slang)),
+        (f"-I{folder}", *(word for flags in distinct for word in flags.nvrtc)),
+    )
+
+
+def in_users_terms(diagnostics: str) -> str:
+    def origin(path: re.Match[str]) -> str:
+        return _written[path[1]].origin if path[1] in _written else path[0]
+
+    return re.sub(r"(?:/[^\s'\"]*/)?(\w+\.\w+)", origin, RENAMED.sub("", diagnostics))
