@@ -193,6 +193,15 @@ def test_a_chained_scan(gpu, monkeypatch, shape, dtype):
     assert "lookBack" in check_with(gpu, lambda x: x.cumsum(1), whole(*shape, dtype=dtype), **chain)
 
 
+def test_a_sum_that_also_transposes_follows_its_stores(gpu):
+    def fn(x):
+        turned = (x * 2).permute(0, 2, 1).contiguous()
+        return turned, turned.sum((0, 1))
+
+    [kernel] = gpu.check(fn, whole(6, 40, 64), exact=True).kernels
+    assert "lanes along x" in kernel.schedule
+
+
 def test_a_row_of_three_subgroups(gpu):
     shape = {"x_threads": 2, "r_threads": 3 * gpu.runtime.capabilities.subgroup_size, "steps": 2}
     args = whole(70, 768), whole(70, 768)

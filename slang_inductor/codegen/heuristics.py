@@ -230,6 +230,8 @@ class _GpuChooser(_Chooser):
             ceil_div(self.row_size, threads * _LONGEST_SERIAL_SUM),
         )
         if not (self.may_split and parts > 1 and chunks > 4 * threads * steps):
+            is_long = chunks >= 2 * threads * steps and not (rereads or self.kernel.scans)
+            steps = self.steps(row.lanes, 2 * _BYTES_IN_FLIGHT) if is_long else steps
             return replace(row, steps=steps, r_threads=threads)
         if can_chain(self.kernel, self.device):
             # Each trip waits for the one before, so few long ones are best.

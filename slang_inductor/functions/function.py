@@ -108,7 +108,7 @@ class Function:
         self._overloads = [_Overload(ops, classes) for ops in overloads]
         self._target, self._debug = target, debug
         keys = [each.exact_dtypes for each in self._overloads]
-        self._by_dtypes = {
+        self._by_dtypes: dict[object, _Overload] = {
             key: each
             for key, each in zip(keys, self._overloads, strict=True)
             if keys.count(key) == 1

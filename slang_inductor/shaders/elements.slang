@@ -99,6 +99,7 @@ uint shiftRounding(uint bits, uint count)
     return (bits + (1u << count - 1) - 1 + (bits >> count & 1)) >> count;
 }
 
+// Vulkan's own conversion may truncate, and NVIDIA's does.
 public struct BFloat : IElement
 {
     public typealias Value = float;
@@ -110,9 +111,6 @@ public struct BFloat : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_bfloat16($0, 0.0f)";
-#ifdef BFLOAT16_CONVERSION
-        case spirv: return encodePair(value, 0);
-#endif
         default: return value != value ? 0x7fc0 : shiftRounding(asuint(value), 16);
         }
     }
@@ -122,12 +120,6 @@ public struct BFloat : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_bfloat16($0, $1)";
-#ifdef BFLOAT16_CONVERSION  // The device has one, which has been seen to round as torch does.
-        case spirv:
-            let pair = float2(first, second);
-            let narrow = spirv_asm { result:$$vector<BFloat16, 2> = OpFConvert $pair };
-            return spirv_asm { result:$$uint = OpBitcast $narrow };
-#endif
         default: return uint(encode(first)) | uint(encode(second)) << 16;
         }
     }

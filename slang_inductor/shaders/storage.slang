@@ -51,8 +51,6 @@ T* displace<T>(uint* start, int64_t bytes)
 
 T readConstant<T>(T* address) { __intrinsic_asm "__ldg($0)"; }
 
-T readOnce<T>(T* address) { __intrinsic_asm "__ldcs($0)"; }
-
 T readVolatile<T>(T* address) { __intrinsic_asm "(*(volatile $TR*)$0)"; }
 void writeVolatile<T>(T* address, T value) { __intrinsic_asm "(*(volatile $T1*)$0 = $1)"; }
 
@@ -81,9 +79,9 @@ void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
     __intrinsic_asm "atomicAdd((float4*)$0, make_float4($1, $2, $3, $4))";
 }
 
-// `Constant` promises that nothing writes the memory while the kernel runs. What is read `Once`
-// leaves the cache first, and so leaves room for the results.
-public struct Buffer<E : IElement, let Constant : bool, let Once : bool>
+// `Constant` promises that nothing writes the memory while the kernel runs, which frees the compiler
+// to move its loads.
+public struct Buffer<E : IElement, let Constant : bool>
 {
     uint* start;
 
@@ -92,7 +90,7 @@ public struct Buffer<E : IElement, let Constant : bool, let Once : bool>
         let address = displace<T>(start, byte);
         __target_switch
         {
-        case cuda: return Once ? readOnce(address) : Constant ? readConstant(address) : *address;
+        case cuda: return Constant ? readConstant(address) : *address;
         case spirv: return loadAligned<Alignment>(address);
         default: return *address;
         }
@@ -259,6 +257,7 @@ public struct Buffer<E : IElement, let Constant : bool, let Once : bool>
     }
 }
 
-public typealias Input<E : IElement> = Buffer<E, true, false>;
-public typealias Stream<E : IElement> = Buffer<E, true, true>;
-public typealias Output<E : IElement> = Buffer<E, false, false>;
+public typealias Input<E : IElement> = Buffer<E, true>;
+// An input whose loads stay where they are written. Moved past a barrier, they would start late.
+public typealias Stream<E : IElement> = Buffer<E, false>;
+public typealias Output<E : IElement> = Buffer<E, false>;

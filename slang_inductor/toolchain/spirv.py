@@ -82,9 +82,6 @@ class SpirvToolchain(Toolchain):
     def identity(self) -> object:
         return self
 
-    def defining(self, name: str) -> "SpirvToolchain":
-        return SpirvToolchain((*self.defines, name), self.controls)
-
     def _compile(self, shader: Shader) -> bytes:
         defines = (f"-D{name}" for name in ("VULKAN", *self.defines))
         # The driver optimises anyway, and Slang's optimiser would fold floats before our edit.

@@ -242,6 +242,4 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
 def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | None:
     device = VulkanDevice(adapter, cuda_index)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        if "shaderBFloat16Type" in adapter.features and probes.rounds_bfloat16(device):
-            device.toolchain = adapter.toolchain.defining("BFLOAT16_CONVERSION")
         return device if adapter.kind != "software" or probes.runs_long_loops(device) else None

@@ -25,15 +25,6 @@ void probe(uniform Arguments* args)
 }}
 """
 _LONG_LOOP = 70_000
-# Ties down and up, just past a tie, a subnormal tie, and the largest float. Then a NaN.
-_ROUNDINGS = {
-    0x3F808000: 0x3F80,
-    0x3F818000: 0x3F82,
-    0xBF808001: 0xBF81,
-    0x00018000: 0x0002,
-    0x7F7FFFFF: 0x7F80,
-}
-_LOW_NAN = 0x7F800001
 
 
 def _run(device: "VulkanDevice", body: str, words: Sequence[int]) -> list[int]:
@@ -56,17 +47,3 @@ def _run(device: "VulkanDevice", body: str, words: Sequence[int]) -> list[int]:
 def runs_long_loops(device: "VulkanDevice") -> bool:
     body = "uint trips = 0; while (trips < words[1]) trips += words[2]; words[0] = trips;"
     return _run(device, body, [0, _LONG_LOOP, 1])[0] == _LONG_LOOP
-
-
-def rounds_bfloat16(device: "VulkanDevice") -> bool:
-    """Whether it does so as torch does. Vulkan lets it truncate, and flush small numbers."""
-    given = [*_ROUNDINGS, _LOW_NAN]
-    body = f"""
-    for (int i = 0; i < {len(given)}; i++)
-    {{
-        let pair = float2(asfloat(words[i]), 0);
-        let narrow = spirv_asm {{ result:$$vector<BFloat16, 2> = OpFConvert $pair }};
-        words[{len(given)} + i] = spirv_asm {{ result:$$uint = OpBitcast $narrow }};
-    }}"""
-    *rounded, nan = _run(device, body, given * 2)[len(given) :]
-    return rounded == [*_ROUNDINGS.values()] and nan & 0x7FFF > 0x7F80
