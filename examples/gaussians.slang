@@ -1,7 +1,7 @@
 // An image as a sum of coloured 2D Gaussians.
 
-// Each row of `blobs` has a centre (2), log widths (2), an angle and a colour (3). Any pixel may read
-// any row, so the function takes the whole tensor.
+// Each row of `blobs` has a centre (2), log widths (2), an angle and a colour (3). Any pixel may
+// read any row, so the function takes the whole tensor.
 [Differentiable]
 float3 splat(DiffTensorView blobs, no_diff float2 pixel)
 {

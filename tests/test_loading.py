@@ -149,7 +149,7 @@ float answer()
 @pytest.fixture
 def cuda_only(tmp_path):
     (tmp_path / "outer.cuh").write_text('#include "inner.cuh"\n#define outer_answer() exp(ANSWER)')
-    (tmp_path / "inner.cuh").write_text("#define ANSWER 0.0f")
+    (tmp_path / "inner.cuh").write_text("#include <stdlib.h>\nvoid host();\n#define ANSWER 0.0f")
     return write(tmp_path, ask=CUDA_ONLY)
 
 

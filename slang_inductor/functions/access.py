@@ -46,7 +46,7 @@ class _Analyser(Toolchain):
     target = identity = "analysis"
 
     def _compile(self, shader: Shader) -> bytes:
-        defines = ("-DVULKAN", "-DSUBGROUP_SIZE=32", "-DFLOAT32_ATOMICS", "-DSILENT_VIEWS")
+        defines = ("-DVULKAN", "-DSUBGROUP_SIZE=32", "-DFLOAT32_ATOMICS", "-DANALYSIS")
         try:
             return slang.translate(
                 shader.source, ("-target", "spirv", "-O3", *defines, *COMMON_FLAGS)

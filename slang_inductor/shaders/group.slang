@@ -93,7 +93,8 @@ S reduceOne<S : IMergeable, let Threads : int, let Stride : int, let Count : int
 // results. Both are powers of two or whole subgroups, and `merge` must commute. `AtOnce` states
 // share their barriers.
 public void reduceAcross<
-    S : IMergeable, let N : int, let AtOnce : int, let Threads : int, let Stride : int, let Count : int>(
+    S : IMergeable, let N : int, let AtOnce : int, let Threads : int, let Stride : int,
+    let Count : int>(
     inout S states[N], int thread)
 {
     [unroll] for (int first = 0; first < N; first += AtOnce)

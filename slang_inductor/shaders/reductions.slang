@@ -155,7 +155,10 @@ public struct Welford<T : IReal & __BuiltinFloatingPointType> : IMergeable
         this = merge(own);
     }
 
-    [mutating] public void add(T mean, T squares, T count) { this = merge({ mean, squares, count }); }
+    [mutating] public void add(T mean, T squares, T count)
+    {
+        this = merge({ mean, squares, count });
+    }
 }
 
 // The maximum, and the sum of exp(element - maximum), in one pass (Milakov and Gimelshein, 2018).

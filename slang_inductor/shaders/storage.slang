@@ -79,8 +79,8 @@ void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
     __intrinsic_asm "atomicAdd((float4*)$0, make_float4($1, $2, $3, $4))";
 }
 
-// `Constant` promises that nothing writes the memory while the kernel runs, which frees the compiler
-// to move its loads.
+// `Constant` promises that nothing writes the memory while the kernel runs, which frees the
+// compiler to move its loads.
 public struct Buffer<E : IElement, let Constant : bool>
 {
     uint* start;

@@ -11,6 +11,9 @@ from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cuda_prelude.h")
 _MOST_THREADS = 1024
+# CUDA's own headers include these of the host, which NVRTC lacks. It and the prelude declare what
+# device code can use of them.
+_HOST_HEADERS = [b"assert.h", b"math.h", b"stddef.h", b"stdint.h", b"stdio.h", b"stdlib.h"]
 
 
 def _load_nvrtc() -> tuple[Any, tuple[int, int]]:
@@ -65,8 +68,10 @@ class CudaToolchain(Toolchain):
         if users := workspace.prepare(shader.source):
             source = slang.prelude("cuda") + b"\n#define AFTER_SLANGS_PRELUDE\n" + source
             needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] * (b"__half" in code)
+            needs += [b"-default-device"]  # Those headers declare host functions too.
             options += [*needs, *(flag.encode() for flag in (*_header_flags(), *users.nvrtc))]
-        _, program = nvrtc.nvrtcCreateProgram(source, f"{shader.name}.cu".encode(), 0, [], [])
+        headers = len(_HOST_HEADERS), [b""] * len(_HOST_HEADERS), _HOST_HEADERS
+        _, program = nvrtc.nvrtcCreateProgram(source, f"{shader.name}.cu".encode(), *headers)
         try:
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:

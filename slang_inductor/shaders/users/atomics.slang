@@ -18,16 +18,17 @@ W compareExchange<W>(uint64_t address, W expected, W desired)
     }
 }
 
+T swapAs<W, T>(uint64_t address, T expected, T desired)
+{
+    let held = compareExchange(address, reinterpret<W>(expected), reinterpret<W>(desired));
+    return reinterpret<T>(held);
+}
+
 // Replaces the number if its bits are `expected`'s.
 T swapIf<T>(uint64_t address, T expected, T desired)
 {
-    if (sizeof(T) == 8)
-    {
-        return reinterpret<T>(
-            compareExchange(address, reinterpret<uint64_t>(expected), reinterpret<uint64_t>(desired)));
-    }
-    if (sizeof(T) == 4)
-        return reinterpret<T>(compareExchange(address, reinterpret<uint>(expected), reinterpret<uint>(desired)));
+    if (sizeof(T) == 8) return swapAs<uint64_t, T>(address, expected, desired);
+    if (sizeof(T) == 4) return swapAs<uint, T>(address, expected, desired);
     let word = address & ~3ull;
     let shift = 8 * uint(address & 3);
     let mask = (1u << 8 * sizeof(T) % 32) - 1 << shift;
@@ -35,7 +36,8 @@ T swapIf<T>(uint64_t address, T expected, T desired)
     {
         let held = reinterpret<T>(seen >> shift);
         if (!sameBits(held, expected)) return held;
-        let found = compareExchange(word, seen, seen & ~mask | reinterpret<uint>(desired) << shift & mask);
+        let replaced = seen & ~mask | reinterpret<uint>(desired) << shift & mask;
+        let found = compareExchange(word, seen, replaced);
         if (found == seen) return held;
         seen = found;
     }

@@ -4,4 +4,5 @@ implementing users;
 [__AttributeUsage(_AttributeTargets.Function)] public struct si_AutoPyBindCUDAAttribute {}
 [__AttributeUsage(_AttributeTargets.Function)] public struct si_CUDAKernelAttribute {}
 [__AttributeUsage(_AttributeTargets.Function)] public struct si_CudaKernelAttribute {}
-[__AttributeUsage(_AttributeTargets.Struct)] public struct si_PyExportAttribute { public String name = ""; }
+[__AttributeUsage(_AttributeTargets.Struct)]
+public struct si_PyExportAttribute { public String name = ""; }

@@ -23,7 +23,8 @@ public interface si_IDiffTensorWrapper
 }
 
 #define GETS(name, action) \
-    public T name<T : REAL, let N : int>(vector<uint, N> i) { return apply<T, N, action>(i, T(0)); } \
+    public T name<T : REAL, let N : int>(vector<uint, N> i) \
+        { return apply<T, N, action>(i, T(0)); } \
     public T name<T : REAL>(uint i) { return name<T, 1>(vector<uint, 1>(i)); }
 #define PUTS(name, action) \
     public void name<T : REAL, let N : int>(vector<uint, N> i, T d) { apply<T, N, action>(i, d); } \

@@ -17,14 +17,21 @@ implementing users;
 #define VECTOR vector<T, N>
 #define MATRIX matrix<T, M, N>
 
+// An analysis of accesses needs only a result that the optimiser cannot know.
+#ifdef ANALYSIS
+#define EVALUATED(call, standIn) WaveReadLaneFirst(standIn)
+#else
+#define EVALUATED(call, standIn) __realCast<T>(call)
+#endif
+
 // `slope` is in terms of x, and of the result y.
 #define UNARY_AS(name, ofFloat, ofDouble, slope) \
     [__readNone] [PreferRecompute] \
     [ForwardDerivative(name##_forward)] [BackwardDerivative(name##_backward)] \
     public T name<T : REAL>(T x) \
     { \
-        if (T is double) return __realCast<T>(ofDouble(__realCast<double>(x))); \
-        return __realCast<T>(ofFloat(__realCast<float>(x))); \
+        if (T is double) return EVALUATED(ofDouble(__realCast<double>(x)), x); \
+        return EVALUATED(ofFloat(__realCast<float>(x)), x); \
     } \
     [__readNone] [PreferRecompute] [Differentiable] \
     public DifferentialPair<T> name##_forward<T : REAL>(DifferentialPair<T> pair) \
@@ -93,11 +100,13 @@ UNARY_AS(si_fast_cos, hardwareCos, math.cos, -si_fast_sin(x))
     [ForwardDerivative(name##_forward)] [BackwardDerivative(name##_backward)] \
     public T name<T : REAL>(T a, T b) \
     { \
-        if (T is double) return __realCast<T>(function(__realCast<double>(a), __realCast<double>(b))); \
-        return __realCast<T>(function(__realCast<float>(a), __realCast<float>(b))); \
+        if (T is double) \
+            return EVALUATED(function(__realCast<double>(a), __realCast<double>(b)), a + b); \
+        return EVALUATED(function(__realCast<float>(a), __realCast<float>(b)), a + b); \
     } \
     [__readNone] [PreferRecompute] [Differentiable] \
-    public DifferentialPair<T> name##_forward<T : REAL>(DifferentialPair<T> first, DifferentialPair<T> second) \
+    public DifferentialPair<T> name##_forward<T : REAL>( \
+        DifferentialPair<T> first, DifferentialPair<T> second) \
     { \
         let a = first.p; \
         let b = second.p; \
@@ -109,7 +118,8 @@ UNARY_AS(si_fast_cos, hardwareCos, math.cos, -si_fast_sin(x))
     } \
     [__readNone] [PreferRecompute] [Differentiable] \
     public void name##_backward<T : REAL>( \
-        inout DifferentialPair<T> first, inout DifferentialPair<T> second, T.Differential gradient) \
+        inout DifferentialPair<T> first, inout DifferentialPair<T> second, \
+        T.Differential gradient) \
     { \
         let a = first.p; \
         let b = second.p; \
@@ -118,10 +128,13 @@ UNARY_AS(si_fast_cos, hardwareCos, math.cos, -si_fast_sin(x))
         second = diffPair(b, DIFFERENTIAL((slopeOfB) * PLAIN(gradient))); \
     } \
     [__readNone] [PreferRecompute] [Differentiable] \
-    public VECTOR name<T : REAL, let N : int>(VECTOR a, VECTOR b) EACH(VECTOR, N, name(a[i], b[i])) \
+    public VECTOR name<T : REAL, let N : int>(VECTOR a, VECTOR b) \
+        EACH(VECTOR, N, name(a[i], b[i])) \
     [__readNone] [PreferRecompute] [Differentiable] \
     public MATRIX name<T : REAL, let M : int, let N : int>(MATRIX a, MATRIX b) \
         EACH(MATRIX, M, name(a[i], b[i]))
 
-BINARY(si_pow, math.pow, b == T(0) ? T(0) : b * si_pow(a, b - T(1)), a == T(0) ? T(0) : y * si_log(a))
+BINARY(si_pow, math.pow,
+       b == T(0) ? T(0) : b * si_pow(a, b - T(1)),
+       a == T(0) ? T(0) : y * si_log(a))
 BINARY(si_atan2, math.atan2, b / (a * a + b * b), -a / (a * a + b * b))

@@ -3,6 +3,33 @@ implementing users;
 
 static const int MOST_DIMENSIONS = 5;
 
+#ifdef ANALYSIS
+// `functions/access.py` follows the address alone. The optimiser's time grows with every field.
+public struct View_
+{
+    uint64_t address;
+    uint64_t spare;
+
+    public __init(uint64_t address, uint64_t spare, uint64_t words[7])
+    {
+        this.address = address;
+        this.spare = spare;
+    }
+
+    uint unknown() { return WaveReadLaneFirst(uint(spare)); }
+    property uint dimensions { get { return unknown(); } }
+    property uint elementBytes { get { return unknown(); } }
+    uint size(uint i) { return unknown(); }
+    uint stride(uint i) { return unknown(); }
+
+    bool find<let N : int>(uint index[N], uint size, bool writes, out uint64_t place)
+    {
+        place = address;
+        [ForceUnroll] for (int i = 0; i < N; i++) place += index[i];
+        return true;
+    }
+}
+#else
 // `functions/views.py` packs the words that describe one.
 public struct View_
 {
@@ -43,14 +70,16 @@ public struct View_
             offset += uint64_t(index[i]) * strides[i];
         }
         inside = inside && offset + size <= bytes;
-#ifndef SILENT_VIEWS
         // A missing gradient is a view with no number, and using it is no fault.
         if (!inside && number != 0) *(uint*)spare = number;
-#endif
         place = address + offset;
         return inside;
     }
+
+    uint size(uint i) { return sizes[i]; }
+    uint stride(uint i) { return strides[i]; }
 }
+#endif
 
 uint[N] listed<let N : int>(vector<uint, N> index)
 {
@@ -78,8 +107,8 @@ public struct si_TensorView<T>
     public __init(View_ view) { this.view = view; }
 
     [__readNone] public uint dims() { return view.dimensions; }
-    [__readNone] public uint size(uint i) { return view.sizes[i]; }
-    [__readNone] public uint stride(uint i) { return view.strides[i]; }
+    [__readNone] public uint size(uint i) { return view.size(i); }
+    [__readNone] public uint stride(uint i) { return view.stride(i); }
 
     // A bool takes one byte in a tensor, and four in SPIR-V.
     static uint elementSize() { return T is bool ? 1 : sizeof(T); }
@@ -109,16 +138,19 @@ public struct si_TensorView<T>
     ACCESSORS((uint3 index), listed(index))
     ACCESSORS((uint4 index), listed(index))
 
-    [__NoSideEffect] public T load<let N : int>(vector<uint, N> index) { return read(listed(index)); }
+    [__NoSideEffect]
+    public T load<let N : int>(vector<uint, N> index) { return read(listed(index)); }
     public void store<let N : int>(vector<uint, N> index, T value) { write(listed(index), value); }
 
     [__NoSideEffect] public T* data_ptr() { return (T*)view.address; }
-    [__NoSideEffect] public T* data_ptr_at(uint index) { return data_ptr_at(vector<uint, 1>(index)); }
+    [__NoSideEffect]
+    public T* data_ptr_at(uint index) { return data_ptr_at(vector<uint, 1>(index)); }
 
     [__NoSideEffect] public T* data_ptr_at<let N : int>(vector<uint, N> index)
     {
         uint64_t place;
-        return (T*)(view.find(listed(index), elementSize(), false, place) ? place : view.spare + 64);
+        let inside = view.find(listed(index), elementSize(), false, place);
+        return (T*)(inside ? place : view.spare + 64);
     }
 }
 
@@ -134,7 +166,8 @@ public extension<T : __BuiltinArithmeticType> si_TensorView<T>
     internal T atomically<let N : int, let How : Update>(vector<uint, N> index, T value)
     {
         uint64_t place;
-        return view.find(listed(index), sizeof(T), true, place) ? update<T, How>(place, value) : T(0);
+        let inside = view.find(listed(index), sizeof(T), true, place);
+        return inside ? update<T, How>(place, value) : T(0);
     }
 
     INTERLOCKED(InterlockedAdd, Add)
