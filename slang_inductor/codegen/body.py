@@ -3,8 +3,10 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
 
 from slang_inductor.codegen import states
+from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.expressions import (
     application,
     convert,
@@ -13,7 +15,6 @@ from slang_inductor.codegen.expressions import (
     value_type,
 )
 from slang_inductor.codegen.lanes import Lanes
-from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.codegen.writer import Writer
 from slang_inductor.ir import (
     Apply,
@@ -23,11 +24,13 @@ from slang_inductor.ir import (
     Constant,
     DType,
     Effect,
+    Facts,
     Field,
     Index,
     IndexValue,
     Invoke,
     IsNegative,
+    Kernel,
     Load,
     Reduce,
     Scalar,
@@ -87,8 +90,25 @@ class Work:
         return [*self.values, *(used for effect in self.effects for used in effect.inputs())]
 
 
-class BodyPrinter:
-    def __init__(self, out: Writer, tiling: Tiling) -> None:
+class Setting(Protocol):
+    """What printing needs to know of a kernel under its schedule."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+    @property
+    def facts(self) -> Facts: ...
+    @property
+    def device(self) -> Capabilities: ...
+    @property
+    def needs_int64(self) -> bool: ...
+    def is_wide(self, access: Load | Store, lanes: Lanes) -> bool: ...
+
+
+_Setting = TypeVar("_Setting", bound=Setting)
+
+
+class BodyPrinter(Generic[_Setting]):
+    def __init__(self, out: Writer, tiling: _Setting) -> None:
         self.out = out
         self.tiling = tiling
         self.kernel = tiling.kernel
@@ -104,6 +124,27 @@ class BodyPrinter:
             elif isinstance(value, Scalar):
                 names[at] = value.name
         return names
+
+    def print_arguments(self, streams: Callable[[str], bool] = lambda _: False) -> None:
+        """Every field takes 8 bytes, in the order that `Dispatch` documents."""
+        kernel = self.kernel
+        with self.out.block("struct Arguments"):
+            for name, dtype in kernel.buffers.items():
+                kind = "Output" if name in kernel.writes else "Stream" if streams(name) else "Input"
+                self.out.line(f"{kind}<{element_type(dtype)}> {name};")
+            if kernel.checks:
+                self.out.line("Status status;")
+            for name in (*kernel.sizes, *(scalar.name for scalar in kernel.scalars)):
+                self.out.line(f"int64_t {name};")
+        self.out.line()
+
+    def print_numbers(self) -> None:
+        """Names the sizes and scalars in `args`."""
+        for name in self.kernel.sizes:
+            self.out.line(f"let {name} = {self.index_type}(args.{name});")
+        for scalar in self.kernel.scalars:
+            decoded = f"{element_type(scalar.dtype)}.decode(args.{scalar.name})"
+            self.out.line(f"{value_type(scalar.dtype)} {scalar.name} = {decoded};")
 
     def name_state(self, names: dict[int, str], at: int, text: str) -> None:
         state = self.kernel.values[at]

@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass
 
+from slang_inductor.ir import DType
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """The shape in which a subgroup multiplies m×k by k×n 16-bit floats, and sums in float32."""
+
+    dtype: DType
+    m: int
+    n: int
+    k: int
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -16,6 +28,11 @@ class Capabilities:
     """How many groups can reach each other's shared memory."""
     forward_progress: bool = False
     """Whether a group may wait for those that come before it in the grid."""
+    shared_bytes: int = 0
+    fragments: tuple[Fragment, ...] = ()
+    """The cooperative matrices, with one shape for each dtype that has any."""
+    converts_sums: bool = False
+    """Whether a cooperative matrix of sums can become an operand without leaving registers."""
 
     @property
     def serial(self) -> bool:

@@ -41,7 +41,7 @@ _ANY_TYPE = {
 }
 _FLOAT = {
     **_ANY_TYPE,
-    **_infix(add="+", mul="*"),
+    **_infix(add="+", mul="*", dot="*"),
     "sub": "minus({all})",
     "neg": "-({0})",
     **_calls(

@@ -1,19 +1,27 @@
-"""Rewrites a kernel over the two coordinates of its schedule."""
+"""Rewrites a kernel over the few coordinates of its schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.ir import Axis, Call, Index, Kernel, Rewriter, Var
 from slang_inductor.ir.index import Atom, IndexLike, call, product
 
+Coordinates = Mapping[str, Sequence[str]]
+"""For each, the axes that it runs through, from the outermost to the innermost."""
 
-def flatten(kernel: Kernel, schedule: Schedule) -> Kernel:
+
+def flatten(kernel: Kernel, parallel: Coordinates, reduced: Coordinates) -> Kernel:
     by_name = {axis.name: axis for axis in kernel.axes}
-    x_axes = [by_name[name] for name in schedule.x_axes]
-    r_axes = [by_name[name] for name in schedule.r_axes]
-    rewriter = Rewriter(kernel, lambda index: _merge(_merge(index, x_axes, "x"), r_axes, "r"))
+    axes = {flat: [by_name[name] for name in own] for flat, own in {**parallel, **reduced}.items()}
+
+    def reindex(index: Index) -> Index:
+        for flat, own in axes.items():
+            index = _merge(index, own, flat)
+        return index
+
+    rewriter = Rewriter(kernel, reindex)
     rewriter.copy_effects(kernel.effects)
-    return rewriter.finish(kernel.name, [Axis("x", _size(x_axes))], [Axis("r", _size(r_axes))])
+    sides = ([Axis(flat, _size(axes[flat])) for flat in side] for side in (parallel, reduced))
+    return rewriter.finish(kernel.name, *sides)  # type: ignore[arg-type]
 
 
 def _size(axes: Sequence[Axis]) -> Index:

@@ -1,7 +1,6 @@
-"""Prints a shader's arguments, and which elements each of its threads takes."""
+"""Prints which elements each of a shader's threads takes."""
 
 from slang_inductor.codegen.body import BodyPrinter, Place
-from slang_inductor.codegen.expressions import element_type, value_type
 from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.codegen.writer import Writer
 from slang_inductor.ir import Index
@@ -14,26 +13,12 @@ def conjunction(*conditions: str | None) -> str | None:
 
 class GridPrinter:
     def __init__(self, out: Writer, body: BodyPrinter, tiling: Tiling) -> None:
-        self.out, self.tiling = out, tiling
+        self.out, self.tiling, self._body = out, tiling, body
         self.kernel, self.schedule = tiling.kernel, tiling.schedule
         self.text, self.integer = body.index, body.index_type
         self.by_column = self.schedule.lanes_along == "x"
         self.live = None if tiling.divides(self.schedule.x_per_group, tiling.x_size) else "live"
         self.loops = not tiling.spread and not tiling.single_trip
-
-    def print_arguments(self) -> None:
-        """Every field takes 8 bytes, in the order that `Dispatch` documents."""
-        kernel = self.kernel
-        with self.out.block("struct Arguments"):
-            for name, dtype in kernel.buffers.items():
-                kind = "Stream" if self.tiling.streams(name) else "Input"
-                kind = "Output" if name in kernel.writes else kind
-                self.out.line(f"{kind}<{element_type(dtype)}> {name};")
-            if kernel.checks:
-                self.out.line("Status status;")
-            for name in (*kernel.sizes, *(scalar.name for scalar in kernel.scalars)):
-                self.out.line(f"int64_t {name};")
-        self.out.line()
 
     @property
     def parameters(self) -> str:
@@ -47,11 +32,7 @@ class GridPrinter:
         if tiling.batch:
             line("let item = passed.find(groupIndex(id));")
         line(f"let args = passed.get({'item' * bool(tiling.batch)});")
-        for name in self.kernel.sizes:
-            line(f"let {name} = {self.integer}(args.{name});")
-        for scalar in self.kernel.scalars:
-            decoded = f"{element_type(scalar.dtype)}.decode(args.{scalar.name})"
-            line(f"{value_type(scalar.dtype)} {scalar.name} = {decoded};")
+        self._body.print_numbers()
         within = " - passed.start(item)" * bool(tiling.batch)
         line(f"var group = {self.integer}(groupIndex(id){within});")
         line(f"if (isSurplus(group, {self.text(tiling.groups)})) return;")

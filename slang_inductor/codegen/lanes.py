@@ -4,6 +4,7 @@ import math
 from collections.abc import Container
 
 from slang_inductor.ir import (
+    Attention,
     Call,
     Computed,
     Facts,
@@ -48,11 +49,12 @@ class Lanes:
             return
         for at, value in enumerate(kernel.values):
             if isinstance(value, Reduce):
-                varies = coordinate == "x"
+                varies = coordinate != "r"
             elif isinstance(value, IsNegative):
                 varies = not self._keeps_sign(value.index)
             else:
-                varies = isinstance(value, Scan) or not self.varying.isdisjoint(value.inputs())
+                varies = isinstance(value, Scan | Attention)
+                varies |= not self.varying.isdisjoint(value.inputs())
                 varies |= isinstance(value, Indexed) and self.step(value.index) != 0
             if varies:
                 self.varying.add(at)

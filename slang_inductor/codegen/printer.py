@@ -10,7 +10,7 @@ from slang_inductor.codegen.grid import GridPrinter, conjunction
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.codegen.writer import Writer
-from slang_inductor.ir import Effect, Index, Load, Scope
+from slang_inductor.ir import Effect, Index, Kernel, Load, Scope
 
 # A module is imported if the text mentions it, since Slang's time grows with what it links.
 _OPTIONAL_IMPORTS = {
@@ -23,13 +23,15 @@ _OPTIONAL_IMPORTS = {
 }
 
 
+def with_imports(code: str, kernel: Kernel, *more: str) -> str:
+    optional = [module for module, use in _OPTIONAL_IMPORTS.items() if re.search(use, code)]
+    modules = sorted(["elements", "launch", "storage", *optional, *more, *kernel.functions])
+    return "".join(f"import {module};\n" for module in modules) + f"\n{code}"
+
+
 def print_shader(tiling: Tiling) -> Shader:
     kernel, schedule = tiling.kernel, tiling.schedule
-    code = _ShaderPrinter(tiling).print()
-    optional = [module for module, use in _OPTIONAL_IMPORTS.items() if re.search(use, code)]
-    modules = sorted(["elements", "launch", "storage", *optional, *kernel.functions])
-    imports = "".join(f"import {module};\n" for module in modules)
-    source = f"{imports}\n{code}"
+    source = with_imports(_ShaderPrinter(tiling).print(), kernel)
     return Shader(kernel.name, source, schedule.threads, schedule.resident, schedule.cluster)
 
 
@@ -46,7 +48,7 @@ class _ShaderPrinter:
         self.places = grid.places()
 
     def print(self) -> str:
-        self.grid.print_arguments()
+        self.body.print_arguments(self.tiling.streams)
         for at, scan in self.kernel.scans.items():
             states.define_scan(self.out, at, scan)
         self.out.line('[shader("compute")]')

@@ -10,8 +10,13 @@ from slang_inductor.codegen.printer import print_shader
 from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.split import Scratch, Split, chain_scans, is_auxiliary, split
+from slang_inductor.codegen.tiles import choice, products
+from slang_inductor.codegen.tiles.printer import print_tiled
+from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.codegen.tiling import Tiling
 from slang_inductor.ir import Facts, Index, Kernel, range_of
+
+AnySchedule = Schedule | Tiles
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Program:
-    schedule: Schedule
+    schedule: AnySchedule
     dispatches: tuple[Dispatch, ...]
     scratch: tuple[Scratch, ...] = ()
 
@@ -40,18 +45,26 @@ class Program:
         return [dispatch.shader for dispatch in self.dispatches]
 
 
+def choose(kernel: Kernel, sizes: Facts, device: Capabilities) -> AnySchedule:
+    tiles = choice.ranked(kernel, sizes, device)
+    return tiles[0] if tiles else heuristics.choose(kernel, sizes, device)
+
+
 def generate(
     kernel: Kernel,
     sizes: Facts,
     device: Capabilities,
     misaligned: frozenset[str] = frozenset(),
-    schedule: Schedule | None = None,
+    schedule: AnySchedule | None = None,
     batch: int = 0,
 ) -> Program:
     """The result is right for all sizes that `sizes` allows. Heuristics supply the schedule."""
-    schedule = schedule or heuristics.choose(kernel, sizes, device)
+    schedule = schedule or choose(kernel, sizes, device)
     schedule.check(kernel, device)
-    flat = flatten(rewrites.narrow_positions(kernel, sizes), schedule)
+    if isinstance(schedule, Tiles):
+        return _in_tiles(kernel, sizes, device, misaligned, schedule)
+    narrowed = rewrites.narrow_positions(kernel, sizes)
+    flat = flatten(narrowed, {"x": schedule.x_axes}, {"r": schedule.r_axes})
     at_hand = device.serial or range_of(flat.row_size, sizes).high <= schedule.r_per_trip
     if at_hand and schedule.part is None:
         flat = rewrites.variance_in_two_passes(flat)
@@ -78,3 +91,18 @@ def generate(
             tiling = tile(piece)
             dispatches.append(Dispatch(print_shader(tiling), piece, tiling.groups, batch))
     return Program(schedule, tuple(dispatches), tuple(pieces.scratch))
+
+
+def _in_tiles(
+    kernel: Kernel, sizes: Facts, device: Capabilities, misaligned: frozenset[str], tiles: Tiles
+) -> Program:
+    flat = products.in_coordinates(kernel)
+    pieces = products.split(flat, tiles.part) if tiles.part else Split([flat])
+    tiled, *merging = pieces.kernels
+    tiled = rewrites.round_once(rewrites.relax_before_rounding(tiled))
+    shader, groups = print_tiled(tiled, tiles, sizes, device, misaligned)
+    dispatches = [Dispatch(shader, tiled, groups)]
+    for piece in merging:
+        unsplit = heuristics.choose(piece, sizes, device, may_split=False)
+        dispatches += generate(piece, sizes, device, misaligned, unsplit).dispatches
+    return Program(tiles, tuple(dispatches), tuple(pieces.scratch))

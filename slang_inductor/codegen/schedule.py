@@ -110,6 +110,7 @@ class Schedule:
         """Raises IllegalSchedule unless this schedule can run the kernel on the device."""
         reduced = tuple(axis.name for axis in kernel.reduced)
         everything = sorted(axis.name for axis in kernel.axes)
+        self._require(not kernel.attention, "attention runs in tiles")
         self._require(sorted(self.x_axes + self.r_axes) == everything, "each axis is used once")
         self._require(not reduced or set(self.r_axes) == set(reduced), "r is what is reduced")
         self._require(self.part is None or can_split(kernel), "the kernel can be split")

@@ -1,5 +1,6 @@
 """A flattened kernel under its schedule: extents, guards and the grid."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,10 @@ from slang_inductor.ir.ranges import peak_magnitude
 
 # Room for the positions of idle threads, which lie up to one trip past the end.
 _INT32_LIMIT = 2**31 - 2**24
+
+
+def exceeds_int32(indices: Iterable[Index], facts: Facts) -> bool:
+    return any(peak_magnitude(index, facts) > _INT32_LIMIT for index in indices)
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,7 @@ class Tiling:
 
     @cached_property
     def needs_int64(self) -> bool:
-        indices = (*self.kernel.indices(), self.groups)
-        return any(peak_magnitude(index, self.facts) > _INT32_LIMIT for index in indices)
+        return exceeds_int32((*self.kernel.indices(), self.groups), self.facts)
 
     def divides(self, divisor: int, index: Index) -> bool:
         return range_of(index, self.facts).divisor % divisor == 0

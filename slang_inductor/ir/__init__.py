@@ -6,6 +6,7 @@ from slang_inductor.ir.index import Call, Computed, Index, Var
 from slang_inductor.ir.kernel import Axis, Kernel
 from slang_inductor.ir.ops import (
     Apply,
+    Attention,
     Check,
     ColumnSum,
     Combiner,
@@ -30,6 +31,7 @@ from slang_inductor.ir.text import describe
 
 __all__ = [
     "Apply",
+    "Attention",
     "Axis",
     "Builder",
     "Call",

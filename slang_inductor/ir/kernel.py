@@ -7,6 +7,8 @@ from functools import cached_property
 from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index, product
 from slang_inductor.ir.ops import (
+    Apply,
+    Attention,
     Check,
     ColumnSum,
     Effect,
@@ -115,6 +117,21 @@ class Kernel:
     @cached_property
     def scans(self) -> dict[int, Scan]:
         return {at: value for at, value in enumerate(self.values) if isinstance(value, Scan)}
+
+    @cached_property
+    def attention(self) -> Attention | None:
+        return next((value for value in self.values if isinstance(value, Attention)), None)
+
+    @cached_property
+    def factors(self) -> tuple[int, ...]:
+        """The two loads that it multiplies, if it is a matrix product with ops on the result."""
+        if len(self.reductions) != 1 or any(e.scope is not Scope.ROW for e in self.effects):
+            return ()
+        [total] = self.reductions.values()
+        term = self.values[total.operands[0]]
+        if not (isinstance(term, Apply) and term.op == "dot"):
+            return ()
+        return term.operands * all(isinstance(self.values[at], Load) for at in term.operands)
 
     @cached_property
     def functions(self) -> tuple[str, ...]:

@@ -101,6 +101,7 @@ class Apply(Node):
     """An elementwise op, under Inductor's name for it. It is defined for all operands.
 
     A 16-bit float is held in 32 bits. Only loads and casts have such a type; arithmetic does not.
+    The op `dot` multiplies two loads, and marks the sum that takes it as a matrix product.
     """
 
     dtype: DType
@@ -166,6 +167,40 @@ class Invoke(Node):
 
 
 @dataclass(frozen=True)
+class Attention(Node):
+    """One kernel's share of attention. The parallel axes pick a head.
+
+    The reduced axes are `query`, `key`, and the positions `depth` in a key and `width` in a value.
+    `Field` picks the results, each of which runs along two of them, or one:
+
+    | part    | results                                                |
+    |---------|--------------------------------------------------------|
+    | forward | the result, and the logarithm of each row's sum        |
+    | queries | the query's gradient, without the scale                |
+    | keys    | the key's gradient, without the scale, and the value's |
+
+    `attention.slang` describes the operands. The last three are the backward's.
+    """
+
+    part: Literal["forward", "queries", "keys"]
+    causal: bool
+    query: int
+    key: int
+    value: int
+    scale: int
+    bias: int | None = None
+    summary: int | None = None
+    keep: int | None = None
+    gradient: int | None = None
+    log_sum: int | None = None
+    delta: int | None = None
+    _references = (
+        *("query", "key", "value", "scale", "bias", "summary", "keep"),
+        *("gradient", "log_sum", "delta"),
+    )
+
+
+@dataclass(frozen=True)
 class Field(Node):
     dtype: DType
     state: int
@@ -198,7 +233,7 @@ class Check(Node):
     _references = ("condition",)
 
 
-State = Reduce | Scan | Invoke
+State = Reduce | Scan | Invoke | Attention
 Value = Constant | Scalar | IndexValue | IsNegative | Load | Apply | ColumnSum | Field | State
 Effect = Store | Check
 Indexed = IndexValue | IsNegative | Load | Store

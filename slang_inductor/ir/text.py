@@ -3,6 +3,7 @@
 from slang_inductor.ir.kernel import Axis, Kernel
 from slang_inductor.ir.ops import (
     Apply,
+    Attention,
     Check,
     ColumnSum,
     Constant,
@@ -51,6 +52,8 @@ def _describe(node: Value | Effect) -> str:
             return f"scan({_refer(*operands)})"
         case Invoke(function, operands):
             return f"call {function}({_refer(*operands)})"
+        case Attention(part, causal):
+            return f"{'causal ' * causal}attention {part}({_refer(*node.inputs())})"
         case Field(dtype, state, position):
             return f"{dtype} %{state}.{position}"
         case Store(_, buffer, index, value):

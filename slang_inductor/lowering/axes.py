@@ -1,7 +1,7 @@
 """Gives the nodes of one kernel, each with its own loops, a common set of axes."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sympy
 from torch._inductor.utils import sympy_product
@@ -60,3 +60,16 @@ class CommonAxes:
                     FloorDiv(flat, stride) if whole else ModularIndexing(flat, stride, size)
                 )
         return variables
+
+
+class NamedAxes(CommonAxes):
+    """For a kernel that is one node, whose axes each have a meaning."""
+
+    def __init__(
+        self, parallel: Mapping[str, sympy.Expr], reduced: Mapping[str, sympy.Expr]
+    ) -> None:
+        self.sizes = {
+            sympy.Symbol(name, integer=True, nonnegative=True): size
+            for name, size in {**parallel, **reduced}.items()
+        }
+        self.parallel, self.reduced = [*self.sizes][: len(parallel)], [*self.sizes][len(parallel) :]

@@ -18,6 +18,7 @@ class Traits:
     has_float64: bool = True
     shares_memory: bool = False
     """Whether ATen can work in the Vulkan device's memory."""
+    runs_attention: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,10 @@ class Compilation:
     """The nodes whose kernels have one point for each call, whatever their loops say."""
     batches: dict[object, list[Any]] = field(default_factory=dict)
     """By scheduler node, the independent ones that it stands for."""
+    products: set[str] = field(default_factory=set)
+    """The buffers that are matrix products."""
+    mask_summaries: dict[object, Any] = field(default_factory=dict)
+    """By the FX node of an attention mask."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)
     """By op, for those that we sent to ATen ourselves."""
 

@@ -1,5 +1,6 @@
 """Runs Inductor on one graph from Dynamo, with this backend in place of its own."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,9 +18,12 @@ from torch.utils import _pytree as pytree
 from slang_inductor import options as option_parsing
 from slang_inductor.errors import TargetError
 from slang_inductor.lowering import context, hooks
+from slang_inductor.lowering.matrices import sdpa
 from slang_inductor.lowering.settings import inductor_settings
 from slang_inductor.runtime.graph import open_device
 from slang_inductor.toolchain.cache import digest
+
+_SHARED_BYTES_FOR_ATTENTION = 32768
 
 
 @functools.cache
@@ -93,7 +97,8 @@ def compile_graph(
     traits = context.Traits()
     if on_vulkan:
         vulkan = open_device("vulkan", device.index, options.vulkan_device)
-        traits = context.Traits(vulkan.has_float64, vulkan.shares_memory)
+        runs_attention = vulkan.capabilities.shared_bytes >= _SHARED_BYTES_FOR_ATTENTION
+        traits = context.Traits(vulkan.has_float64, vulkan.shares_memory, runs_attention)
 
     settings = inductor_settings(options, for_inductor, device, on_vulkan)
     slot = "post_grad_custom_post_pass"
@@ -116,7 +121,8 @@ def compile_graph(
     hooks.install()
     if on_vulkan:
         hooks.install_for_vulkan()
-    return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=settings)
+    with sdpa.replaced(device) if traits.runs_attention else contextlib.nullcontext():
+        return compile_fx(graph, inputs, inner_compile=compile_inner, config_patches=settings)
 
 
 def reset_cuda_graphs() -> None:

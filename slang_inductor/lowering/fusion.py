@@ -10,12 +10,23 @@ def _scans(fused: BaseSchedulerNode) -> list[BaseSchedulerNode]:
     return [n for n in fused.get_nodes() if isinstance(getattr(n.node, "data", None), ir.Scan)]
 
 
+def has_product(fused: BaseSchedulerNode) -> bool:
+    return not context.current().products.isdisjoint(fused.get_buffer_names())
+
+
+def _is_epilogue(product: BaseSchedulerNode, other: BaseSchedulerNode) -> bool:
+    follows = not other.ancestors.isdisjoint(product.get_operation_names())
+    return follows and not other.is_reduction() and other.group[1] == (product.group[1][0], 1)
+
+
 def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
     if first.is_template() or second.is_template():
         return False
     calls, names = context.current().calls, (*first.get_buffer_names(), *second.get_buffer_names())
     if any(calls[name].results > 1 for name in names if name in calls):
         return False  # `unrolling` fuses these.
+    if has_product(first) or has_product(second):
+        return has_product(first) and _is_epilogue(first, second)
     if not first.is_reduction():
         first, second = second, first
     rows, row_size = first.group[1]

@@ -114,8 +114,11 @@ class KernelHandler(ElementwiseHandler):
         outer = self._mask
         self._mask = self.new.both(outer, self.typed(mask, DType.BOOL))
         result = body()
-        self._mask = outer
+        inner, self._mask = self._mask, outer
         if result is None or other is None:
+            return result
+        loaded = self.new.values[result.at]
+        if isinstance(loaded, Load) and loaded.mask == inner and str(other) in ("0", "0.0"):
             return result
         fill = Ref(self.typed(other, self.new.dtype(result.at).computed))
         return self.where(mask, result, fill)

@@ -19,6 +19,7 @@ from slang_inductor.ir import Axis, Kernel, Load, Scope, Store
 from slang_inductor.lowering import context
 from slang_inductor.lowering.axes import CommonAxes
 from slang_inductor.lowering.handler import KernelHandler, NotFusable
+from slang_inductor.lowering.matrices.attention import AttentionNode
 from slang_inductor.runtime.graph import Origin
 
 _LONGEST_NAME = 80
@@ -104,6 +105,10 @@ def trace(
     apart: Container[SchedulerNode] = (),
 ) -> Launch | None:
     """Raises NotFusable unless what passes between `apart` and the others stays in its place."""
+    if isinstance(attention := nodes[0].node, AttentionNode):
+        handler = KernelHandler(attention.axes, attention.get_device(), set())
+        handler.run(functools.partial(attention.trace, handler), Scope.ELEMENT)
+        return finish(handler, attention.axes, nodes)
     upright = (node for node in nodes if node not in transposed)
     device, (rows, row_size) = max(upright, key=lambda node: node.is_reduction()).group
     if rows * row_size == 0:

@@ -10,6 +10,8 @@ from torch._inductor.scheduler import (
     SchedulerNode,
 )
 
+from slang_inductor.lowering.fusion import has_product
+
 
 def needs(node: BaseSchedulerNode) -> set[BaseSchedulerNode]:
     """The other nodes that must run before it."""
@@ -23,7 +25,7 @@ def needs(node: BaseSchedulerNode) -> set[BaseSchedulerNode]:
 
 def is_plain(node: BaseSchedulerNode) -> bool:
     """Whether it is only maps and reductions, into new buffers."""
-    return all(
+    return not has_product(node) and all(
         isinstance(member, SchedulerNode)
         and not (member.is_template() or member.has_aliasing_or_mutation())
         and isinstance(member.node.data, ir.Pointwise | ir.Reduction)

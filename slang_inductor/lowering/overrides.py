@@ -14,6 +14,7 @@ from slang_inductor.codegen.expressions import supports
 from slang_inductor.ir import DType
 from slang_inductor.lowering import calls, context
 from slang_inductor.lowering.dtypes import DTYPES
+from slang_inductor.lowering.matrices import attention, convolution, matmul, operands, sdpa
 
 aten = torch.ops.aten
 
@@ -34,6 +35,8 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if reason := _reason_to_fall_back(target):
         context.current().fallback_reasons[target] = reason
         return lowering.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
+    if target in _ON_VULKAN and _multiplies_on_vulkan(target):
+        return _ON_VULKAN[target](*args, **kwargs)
     override = _OVERRIDES.get(target.overloadpacket)
     return override(*args, **kwargs) if override else None
 
@@ -58,13 +61,23 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     return None
 
 
+def _multiplies_on_vulkan(op: torch._ops.OpOverload) -> bool:
+    compilation = context.current()
+    first = V.graph.current_node.args[0].meta["val"]
+    if first.device != compilation.vulkan_for:
+        return False
+    if first.dtype not in operands.DTYPES:
+        compilation.fallback_reasons[op] = "tiles are of float32, float16 or bfloat16"
+    return first.dtype in operands.DTYPES
+
+
 def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
     """Inductor takes floor(a / b), which is one too high where the quotient rounds up."""
     if rounding_mode != "floor" or not V.graph.current_node.meta["val"].is_floating_point():
         return None
     promotion = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
-    operands, _ = lowering.transform_args([a, b], {}, True, promotion, False)
-    return lowering.make_pointwise(ops.floordiv)(*operands)
+    pair, _ = lowering.transform_args([a, b], {}, True, promotion, False)
+    return lowering.make_pointwise(ops.floordiv)(*pair)
 
 
 def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
@@ -91,4 +104,14 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.as_strided: _as_strided,
     aten.cat: _concatenate,
     aten.div: _divide,
+}
+_ON_VULKAN: dict[object, Callable[..., Any]] = {
+    aten.mm.default: matmul.product,
+    aten.bmm.default: matmul.product,
+    aten.addmm.default: matmul.added_product,
+    aten.baddbmm.default: matmul.added_product,
+    aten.convolution.default: convolution.convolve,
+    aten.convolution_backward.default: convolution.gradients,
+    sdpa.forward_op: attention.forward,
+    sdpa.backward_op: attention.backward,
 }

@@ -65,6 +65,7 @@ class RegionWriter:
         self._starts = {segment.op_nodes[region.ops.start] for region in regions}
         self._ends = {segment.op_nodes[region.ops[-1]]: at for at, region in enumerate(regions)}
         self._within_region = False
+        self._spent: list[str] = []
         self._frame = ""
 
     def _indices(self, expressions: Iterable[sympy.Expr]) -> tuple[Index, ...]:
@@ -119,7 +120,11 @@ class RegionWriter:
             V.graph.wrapper_code.writeline(f"{self._frame}.run({index}, {arguments})")
             self._within_region = False
         # Until its region has run, nothing that a kernel uses may be freed or reused.
+        self._spent += scheduler.buffer_names_to_free
+        scheduler.buffer_names_to_free.clear()
         if not self._within_region:
+            scheduler.buffer_names_to_free.update(self._spent)
+            self._spent = []
             scheduler.free_buffers()
 
     def end(self) -> None:

@@ -12,6 +12,7 @@ from torch.utils._ordered_set import OrderedSet
 
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.lowering import batching, context, fusion, kernels, regions, reuse
+from slang_inductor.lowering.matrices.attention import AttentionNode
 from slang_inductor.lowering.wrapper import Module
 
 _FEATURES = (
@@ -54,6 +55,9 @@ class SlangScheduling(BaseScheduling):
         self.free_buffers_in_scheduler()
 
     def codegen_template(self, template_node: BaseSchedulerNode, *_: object) -> None:
+        if isinstance(template_node.node, AttentionNode):
+            self.codegen_node(template_node)
+            return
         raise UnsupportedError(
             f"{', '.join(kernels.origin_of([template_node]).ops)} needs one of Inductor's own "
             "kernel templates. Compile that part with backend='inductor'."

@@ -40,8 +40,15 @@ _PREFERRED = {
     "cpp.use_two_step_variance_threshold": 8,
 }
 
-# Inductor would tune these for its C++ when the tensors are on the CPU.
-_FOR_VULKAN = {"realize_opcount_threshold": 30, "realize_acc_reads_threshold": 8}
+_FOR_VULKAN = {
+    # Inductor would tune these for its C++ when the tensors are on the CPU.
+    "realize_opcount_threshold": 30,
+    "realize_acc_reads_threshold": 8,
+    "disable_padding_cpu": False,
+    # And these for vendor libraries.
+    "shape_padding": False,
+    "layout_optimization": False,
+}
 
 _REQUIRED_FOR_VULKAN = {
     "triton.cudagraphs": False,

@@ -5,9 +5,7 @@ import functools
 import logging
 from collections.abc import Sequence
 
-from slang_inductor.codegen import heuristics
-from slang_inductor.codegen.program import Program, generate
-from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.codegen.program import AnySchedule, Program, choose, generate
 from slang_inductor.ir import Kernel, Range, Store, describe, range_of
 from slang_inductor.planning.intervals import hull, within
 from slang_inductor.runtime.device import Device
@@ -49,14 +47,14 @@ class Variant:
         usable = self._device.capabilities
         if owner.policy.deterministic:  # How far a chained scan looks back depends on timing.
             usable = dataclasses.replace(usable, forward_progress=False)
-        self._default = heuristics.choose(self._kernel, self._sizes, usable)
+        self._default = choose(self._kernel, self._sizes, usable)
         # A schedule decides the order in which a reduction rounds.
         fixed = owner.policy.deterministic and bool(self._kernel.reduced)
         self.tunable = not (fixed or self._device.capabilities.serial)
         self.outcome: Outcome | None = None
         if self.tunable and (known := records.current()):
             self.outcome = known.find(self._key, self._kernel, self._device.capabilities)
-        self._built: dict[Schedule, Program] = {}
+        self._built: dict[AnySchedule, Program] = {}
 
     @property
     def _key(self) -> records.Key:
@@ -75,7 +73,7 @@ class Variant:
     def untuned(self) -> bool:
         return self.tunable and self.outcome is None
 
-    def build(self, schedule: Schedule) -> Program:
+    def build(self, schedule: AnySchedule) -> Program:
         if schedule not in self._built:
             capabilities = self._device.capabilities
             self._built[schedule] = generate(
@@ -85,7 +83,7 @@ class Variant:
                 _log.debug("%s\n%s", schedule, dispatch.shader.source)
         return self._built[schedule]
 
-    def candidates(self) -> list[Schedule]:
+    def candidates(self) -> list[AnySchedule]:
         return candidates(self._kernel, self._sizes, self._device.capabilities, self._default)
 
     def tune(self, site: Site) -> Outcome:

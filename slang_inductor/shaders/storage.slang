@@ -22,6 +22,20 @@ public struct Packet<E : IElement, let N : int>
             return E.decode(words[word] >> lane * E.BYTES % 4 * 8);
         }
     }
+
+    // Of a packet of at most 16 bytes. The lanes from `live` on are zero.
+    public uint4 bits(int live = N)
+    {
+        var quad = uint4(0);
+        [unroll] for (int i = 0; i < WORDS; i++) quad[i] = words[i];
+        if (live >= N) return quad;
+        [unroll] for (int i = 0; i < WORDS; i++)
+        {
+            let bytes = live * E.BYTES - 4 * i;
+            quad[i] = bytes <= 0 ? 0 : bytes >= 4 ? quad[i] : quad[i] & (1u << 8 * bytes) - 1;
+        }
+        return quad;
+    }
 }
 
 Packet<E, N> pack<E : IElement, let N : int>(E.Value values[N])
@@ -151,6 +165,14 @@ public struct Buffer<E : IElement, let Constant : bool>
         let byte = index * E.BYTES;
         if (!mask) return E.decode(0);
         return E.decode(E.BYTES == 8 ? read<uint64_t, 8>(byte) : readSmall<E.BYTES>(byte));
+    }
+
+    // Puts an element of at most 4 bytes, still encoded, into an empty lane.
+    public void loadInto(inout uint4 bits, int lane, int64_t index, bool mask = true)
+    {
+        if (!mask) return;
+        let element = readSmall<E.BYTES>(index * E.BYTES) & ~0u >> (4 - E.BYTES) * 8;
+        bits[lane * E.BYTES / 4] |= element << lane * E.BYTES % 4 * 8;
     }
 
     public void store(int64_t index, E.Value value)

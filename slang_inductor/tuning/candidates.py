@@ -10,6 +10,9 @@ from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.heuristics import RESIDENT_THREADS, THREADS_TO_FILL
 from slang_inductor.codegen.rounding import ceil_div, power_below, row_threads
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule
+from slang_inductor.codegen.program import AnySchedule
+from slang_inductor.codegen.tiles import choice
+from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.codegen.traffic import Traffic
 from slang_inductor.ir import Facts, Kernel
 
@@ -18,8 +21,10 @@ _MOST_CANDIDATES = 12
 
 
 def candidates(
-    kernel: Kernel, sizes: Facts, device: Capabilities, start: Schedule
-) -> list[Schedule]:
+    kernel: Kernel, sizes: Facts, device: Capabilities, start: AnySchedule
+) -> list[AnySchedule]:
+    if isinstance(start, Tiles):
+        return [*choice.ranked(kernel, sizes, device)[1 : 1 + _MOST_CANDIDATES]]
     traffic, found = Traffic(kernel, sizes), {start: None}
     row_size, rows = traffic.extent(start.r_axes), traffic.extent(start.x_axes)
     for changes in _changes(kernel, start, row_size, device):
@@ -34,7 +39,7 @@ def candidates(
             idle |= schedule.x_per_group > max(2 * rows, start.x_per_group)
             if schedule.lanes * schedule.steps <= _MOST_ELEMENTS and not idle:
                 found[schedule] = None
-    return list(found)[1 : 1 + _MOST_CANDIDATES]
+    return [*[*found][1 : 1 + _MOST_CANDIDATES]]
 
 
 def _changes(

@@ -11,6 +11,8 @@ import filelock
 
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.codegen.program import AnySchedule
+from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.ir import Kernel
 from slang_inductor.toolchain import cache
 from slang_inductor.tuning.search import Outcome
@@ -95,15 +97,17 @@ class Records:
             return None
 
 
-def _schedule(fields: dict[str, Any]) -> Schedule:
-    schedule = Schedule(
-        **{**fields, "x_axes": tuple(fields["x_axes"]), "r_axes": tuple(fields["r_axes"])}
+def _schedule(fields: dict[str, Any]) -> AnySchedule:
+    schedule = (
+        Tiles(**fields)
+        if "rows" in fields
+        else Schedule(**fields | {side: tuple(fields[side]) for side in ("x_axes", "r_axes")})
     )
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
-        if name in ("peeled", "prefetches", "staged", "chained"):
+        if name in ("peeled", "prefetches", "staged", "chained", "cooperative"):
             fits = type(value) is bool
-        elif name in ("lanes", "steps", "x_threads", "r_threads", "part", "resident", "cluster"):
+        elif name not in ("x_axes", "r_axes", "lanes_along"):
             fits = value is None or (
                 type(value) is int and value <= _LARGEST_FIELD.get(name, 2**31)
             )

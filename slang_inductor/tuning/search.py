@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from slang_inductor.codegen.program import Program
-from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.codegen.program import AnySchedule, Program
 from slang_inductor.errors import SlangError
 from slang_inductor.stats import totals
 from slang_inductor.tuning.site import Site
@@ -25,13 +24,16 @@ _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 1e-2, to
 
 @dataclass(frozen=True)
 class Outcome:
-    schedule: Schedule
+    schedule: AnySchedule
     seconds: float
     default_seconds: float
 
 
 def search(
-    site: Site, default: Program, others: Iterable[Schedule], build: Callable[[Schedule], Program]
+    site: Site,
+    default: Program,
+    others: Iterable[AnySchedule],
+    build: Callable[[AnySchedule], Program],
 ) -> Outcome:
     kernel = site.kernel
     original = {name: site.copy_of(name) for name in kernel.writes}

@@ -4,9 +4,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from slang_inductor.codegen.capabilities import Capabilities
+from slang_inductor.codegen.capabilities import Capabilities, Fragment
 from slang_inductor.errors import DeviceError, TargetError
-from slang_inductor.runtime.vulkan import api
+from slang_inductor.ir import DType
+from slang_inductor.runtime.vulkan import api, matrices
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.toolchain.spirv import FloatControls, SpirvToolchain
 
@@ -28,7 +29,8 @@ FEATURES = {
     "VkPhysicalDeviceVulkan12Features": (
         None,
         """bufferDeviceAddress timelineSemaphore storageBuffer8BitAccess shaderInt8
-        shaderBufferInt64Atomics shaderFloat16 shaderSubgroupExtendedTypes""",
+        shaderBufferInt64Atomics shaderFloat16 shaderSubgroupExtendedTypes vulkanMemoryModel
+        vulkanMemoryModelDeviceScope""",
     ),
     "VkPhysicalDeviceSubgroupSizeControlFeatures": (
         "VK_EXT_subgroup_size_control",
@@ -38,7 +40,18 @@ FEATURES = {
         "VK_EXT_shader_atomic_float",
         "shaderBufferFloat32AtomicAdd",
     ),
-    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": ("VK_KHR_shader_bfloat16", "shaderBFloat16Type"),
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
+        "VK_KHR_shader_bfloat16",
+        "shaderBFloat16Type shaderBFloat16CooperativeMatrix",
+    ),
+    "VkPhysicalDeviceCooperativeMatrixFeaturesKHR": (
+        "VK_KHR_cooperative_matrix",
+        "cooperativeMatrix",
+    ),
+    "VkPhysicalDeviceCooperativeMatrix2FeaturesNV": (
+        "VK_NV_cooperative_matrix2",
+        "cooperativeMatrixConversions",
+    ),
 }
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
 _SMALL_STORAGE = {
@@ -72,6 +85,8 @@ class Adapter:
     allocation_limit: int = 0
     tick_seconds: float = 0
     float_controls: FloatControls = FloatControls()  # noqa: RUF009
+    shared_bytes: int = 0
+    fragments: tuple[Fragment, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.driver})"
@@ -91,15 +106,27 @@ class Adapter:
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(self.subgroup_size, self.max_threads, self.processors)
+        return Capabilities(
+            self.subgroup_size,
+            self.max_threads,
+            self.processors,
+            shared_bytes=self.shared_bytes,
+            fragments=self.fragments,
+            converts_sums="cooperativeMatrixConversions" in self.features,
+        )
 
     @property
     def workarounds(self) -> list[str]:
+        multiplied = {fragment.dtype for fragment in self.fragments}
         had = {
             "float64 ops go to ATen": self.has_float64,
             "8- and 16-bit stores are emulated": self.features >= _SMALL_STORAGE,
             "float atomics are emulated": "shaderBufferFloat32AtomicAdd" in self.features,
             "reductions use no subgroups": self.subgroup_size > 1,
+            **{
+                f"{dtype} products use no cooperative matrices": dtype in multiplied
+                for dtype in (DType.FLOAT16, DType.BFLOAT16)
+            },
             "NaN and infinities may be lost": 32 in self.float_controls.specials,
         }
         return [workaround for workaround, has_feature in had.items() if not has_feature]
@@ -127,7 +154,7 @@ def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str
     return [(struct, getattr(struct, "features", struct), names) for struct, names in structs]
 
 
-def _describe(handle: Any) -> Adapter:
+def _describe(instance: Any, handle: Any) -> Adapter:
     root = vk.VkPhysicalDeviceProperties2()
     lib.vkGetPhysicalDeviceProperties(handle, ffi.addressof(root.properties))
     basic, limits = root.properties, root.properties.limits
@@ -189,6 +216,8 @@ def _describe(handle: Any) -> Adapter:
         processors=nvidia.shaderSMCount or amd.activeComputeUnitCount or processors,
         allocation_limit=min(v11.maxMemoryAllocationSize, buffers.maxBufferSize or 2**64),
         tick_seconds=limits.timestampPeriod * 1e-9,
+        shared_bytes=limits.maxComputeSharedMemorySize,
+        fragments=matrices.fragments(instance, handle, features) if has_subgroups else (),
         float_controls=FloatControls(
             specials=widths(
                 "SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
@@ -211,7 +240,7 @@ def adapters() -> list[Adapter]:
         raise TargetError(f"No Vulkan driver was found. {api.HOW_TO_INSTALL} {error}") from None
     if not len(handles):
         raise TargetError(f"No Vulkan driver found a device. {api.HOW_TO_INSTALL}")
-    return [_describe(handle) for handle in handles]
+    return [_describe(instance[0], handle) for handle in handles]
 
 
 def choose(candidates: list[Adapter], choice: str | None, uuid: bytes | None) -> Adapter:

@@ -30,6 +30,13 @@ _NEWER_FEATURES = {
         1000141000,
         "shaderBFloat16Type, shaderBFloat16DotProduct, shaderBFloat16CooperativeMatrix",
     ),
+    "VkPhysicalDeviceCooperativeMatrix2FeaturesNV": (
+        1000593000,
+        """cooperativeMatrixWorkgroupScope, cooperativeMatrixFlexibleDimensions,
+        cooperativeMatrixReductions, cooperativeMatrixConversions,
+        cooperativeMatrixPerElementOperations, cooperativeMatrixTensorAddressing,
+        cooperativeMatrixBlockLoads""",
+    ),
 }
 
 

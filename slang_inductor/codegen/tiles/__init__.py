@@ -1,0 +1,1 @@
+"""Matmul, convolution and attention: kernels whose groups multiply tiles in shared memory."""

@@ -1,0 +1,56 @@
+"""What the lowerings in this folder share: operands in memory, and the sum of their products."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor import ir
+from torch._inductor.virtualized import V, ops
+from torch.utils import _pytree as pytree
+
+from slang_inductor.lowering import context
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+Position = Sequence[sympy.Expr]
+
+
+class Operand:
+    """A tensor that is in memory. Each element is read many times, so none is computed inline."""
+
+    def __init__(self, tensor: Any) -> None:
+        node = ir.ExternKernel.realize_input(tensor)
+        if not ir.is_storage_and_layout(node) or node.get_dtype() != _dtype_in_memory(node):
+            node = ir.ExternKernel.copy_input(tensor)
+        storage, self.layout = ir.as_storage_and_layout(node)
+        self.name, self.size = storage.get_name(), self.layout.size
+
+    def load(self, position: Position) -> Any:
+        return ops.load(self.name, self.layout.make_indexer()(position))
+
+
+def _dtype_in_memory(node: Any) -> torch.dtype:
+    dtype: torch.dtype = V.graph.get_dtype(node.get_name())
+    return dtype
+
+
+def summed(
+    ranges: Position, depth: Position, factors: Callable[[Position, Position], tuple[Any, Any]]
+) -> Any:
+    """A contiguous tensor of the current op's dtype, whose elements are sums of products."""
+    results = V.graph.current_node.meta["val"]
+    like = next(each for each in pytree.tree_leaves(results) if each is not None)
+    result = ir.Reduction.create(
+        device=like.device,
+        dst_dtype=like.dtype,
+        src_dtype=like.dtype,
+        inner_fn=lambda outer, inner: ops.dot(*factors(outer, inner)),
+        ranges=list(ranges),
+        reduction_ranges=list(depth),
+        reduction_type="sum",
+    )
+    if isinstance(result.data.data, ir.Reduction):  # A short sum is unrolled, and fuses freely.
+        context.current().products.add(result.realize())
+        result.data.data.freeze_layout()
+    return result

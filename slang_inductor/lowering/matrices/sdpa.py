@@ -1,0 +1,135 @@
+"""Puts our own op in the place of `scaled_dot_product_attention` while AOTAutograd traces.
+
+Afterwards would be too late: ATen picks one of five variants by device and arguments, and the one
+for dropout on the CPU takes memory that is quadratic in the sequence.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+from slang_inductor.lowering.matrices.operands import DTYPES
+
+LARGEST_HEAD = 128
+_ATEN = torch.ops.aten.scaled_dot_product_attention.default
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+# These are only ever lowered, so they have no kernels. `order` lists the results' dimensions from
+# the outermost in memory, and the log sums are in units that only the kernels know.
+_library = torch.library.Library("slang_vulkan", "DEF")
+_SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
+    bool causal, float scale, int[] order"""
+_library.define(f"attention({_SHARED}) -> (Tensor, Tensor)")
+_library.define(
+    f"attention_backward({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) "
+    "-> (Tensor, Tensor, Tensor)"
+)
+forward_op = torch.ops.slang_vulkan.attention.default
+backward_op = torch.ops.slang_vulkan.attention_backward.default
+
+
+def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype) -> Tensor:
+    shape = *query.shape[:-2], *like.shape[-2:]
+    return torch.empty_permuted(shape, order, dtype=dtype, device=query.device)
+
+
+@torch.library.register_fake(forward_op, lib=_library)
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    like = query.new_empty(query.size(-2), value.size(-1))
+    log_sum = query.new_empty(query.shape[:-1], dtype=torch.float32)
+    return _empty(query, like, rest[-1], query.dtype), log_sum
+
+
+@torch.library.register_fake(backward_op, lib=_library)
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """A key that several heads share gets a gradient from each, to be summed in float32."""
+    return tuple(
+        _empty(query, x, rest[-4], x.dtype if x.shape[:-2] == query.shape[:-2] else torch.float32)
+        for x in (query, key, value)
+    )
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:5], *output)
+    ctx.settings = inputs[5:]
+
+
+def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+    *given, result, log_sum = ctx.saved_tensors
+    delta = (gradient.float() * result.float()).sum(-1)
+    gradients = backward_op(*given, *ctx.settings, gradient, log_sum, delta)
+    summed = (
+        each if each.shape == x.shape else each.unflatten(-3, (x.size(-3), -1)).sum(-3).to(x.dtype)
+        for each, x in zip(gradients, given, strict=False)
+    )
+    return *summed, *[None] * 6
+
+
+torch.library.register_autograd(forward_op, _differentiate, setup_context=_save, lib=_library)
+
+
+def _is_covered(device: torch.device, operands: Sequence[Tensor], mask: Tensor | None) -> bool:
+    tensors = [*operands, *([] if mask is None else [mask])]
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        not transformed
+        and all(type(x) in (FunctionalTensor, FakeTensor) and x.device == device for x in tensors)
+        and operands[0].dtype in DTYPES
+        and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
+        and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
+    )
+
+
+def _attend(
+    like: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`like` is ATen's result, whose strides the rest of the graph counts on."""
+    query = query.expand(*like.shape[:-2], *query.shape[-2:])
+    own = 3 if enable_gqa else 2
+    key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
+    seed = torch.randint(2**62, (1,), device=like.device) if dropout_p else None
+    scale = int(query.size(-1)) ** -0.5 if scale is None else scale
+    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.size(d) > 1))[::-1]
+    attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
+    settings = dropout_p, is_causal, scale, order
+    result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]
+    return result
+
+
+@contextlib.contextmanager
+def replaced(device: torch.device) -> Iterator[None]:
+    """Only tracing consults a Python kernel, and other threads' tracing is left as it was."""
+    thread, kernels = threading.current_thread(), dict(_ATEN.py_kernels)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+        if threading.current_thread() is not thread or not _is_covered(device, args[:3], mask):
+            return _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
+        with disable_proxy_modes_tracing():
+            like = _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
+        return _attend(like, *args, **kwargs)
+
+    _ATEN.py_kernels[_COMPOSITE] = kernel
+    _ATEN._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        _ATEN.py_kernels = kernels
+        _ATEN._dispatch_cache.clear()

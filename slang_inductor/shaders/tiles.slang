@@ -1,0 +1,15 @@
+// Matrix products in a group's shared memory and registers, for matmul and attention.
+//
+// A team of threads multiplies small fragments, on the device's cooperative matrices or in plain
+// arithmetic. Everything else is written once, over `IUnit`. Shared memory is one array of 16-byte
+// quads, which `codegen/tiles/schedule.py` sizes.
+module tiles;
+
+import elements;
+import launch;
+
+__include "tiles/unit.slang";
+__include "tiles/cooperative.slang";
+__include "tiles/plain.slang";
+__include "tiles/operands.slang";
+__include "tiles/sums.slang";

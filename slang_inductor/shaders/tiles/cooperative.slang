@@ -1,0 +1,102 @@
+implementing tiles;
+
+#define FRAGMENT(Element, rows, columns, use) \
+    linalg.CoopMat<Element, MemoryScope.Subgroup, rows, columns, linalg.CoopMatMatrixUse.use>
+#define BY_ROW linalg.CoopMatMatrixLayout.RowMajor
+#define BY_COLUMN linalg.CoopMatMatrixLayout.ColumnMajor
+
+public struct CooperativeSum<let M : int, let N : int> : ISum
+{
+    public FRAGMENT(float, M, N, MatrixAccumulator) matrix;
+
+    public float get(int i) { return matrix[i]; }
+    [mutating] public void set(int i, float value) { matrix[i] = value; }
+}
+
+// The device's own matrix instructions. T is Slang's type for the 16-bit float E.
+public struct Cooperative<
+    T : ICoopElement, E : IElement, let Rows : int, let Columns : int, let Depth : int,
+    let Converts : bool, let Quads : int> : IUnit
+{
+    public static const int M = Rows;
+    public static const int N = Columns;
+    public static const int K = Depth;
+    public static const int TEAM = SUBGROUP_SIZE;
+    public static const int LANES = 8;
+    public static const int PADDING = 4;
+    public static const bool INDEPENDENT = true;
+    public static const bool CONVERTS = Converts;
+
+    public typealias Left = FRAGMENT(T, Rows, Depth, MatrixA);
+    public typealias Right = FRAGMENT(T, Depth, Columns, MatrixB);
+    public typealias Sum = CooperativeSum<Rows, Columns>;
+    typealias Floats = FRAGMENT(float, Rows, Columns, MatrixAccumulator);
+
+    public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
+    public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
+
+    public static void sync()
+    {
+        spirv_asm { OpControlBarrier Subgroup Subgroup AcquireRelease|WorkgroupMemory; };
+    }
+
+    public static bool any(bool condition) { return WaveActiveAnyTrue(condition); }
+
+    public static uint4 widen(uint4 bits) { return bits; }
+
+    public static uint4 narrow(float sums[8])
+    {
+        uint4 quad;
+        [unroll] for (int i = 0; i < 4; i++)
+            quad[i] = E.encodePair(bit_cast<E.Value>(sums[2 * i]), bit_cast<E.Value>(sums[2 * i + 1]));
+        return quad;
+    }
+
+    public static Left left<let Deep : bool>(int at, int quads)
+    {
+        if (Deep) return Left.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
+        return Left.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1);
+    }
+
+    public static Right right<let Deep : bool>(int at, int quads)
+    {
+        if (Deep) return Right.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1);
+        return Right.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
+    }
+
+    public static Left convert(Sum sum)
+    {
+        if (!Converts) return Left();
+        var floats = sum.matrix;
+        if (E is BFloat)  // The conversion may truncate, so Veltkamp's splitting rounds first.
+        {
+            [unroll] for (int i = 0; i < M * N / TEAM; i++)
+                floats[i] = fma(floats[i], -65536.0, fma(floats[i], 65536.0, floats[i]));
+        }
+        return spirv_asm {
+            OpCapability CooperativeMatrixConversionsNV;
+            OpExtension "SPV_NV_cooperative_matrix2";
+            result:$$Left = OpFConvert $floats
+        };
+    }
+
+    public static Left gather<A : IMatrix>(A matrix, int row, int depth) { return Left(); }
+
+    public static Sum filled(float value) { return { Floats(value) }; }
+
+    public static Sum spread<let ByRow : bool>(int at)
+    {
+        if (ByRow) return { Floats.Load<BY_COLUMN>(Shared<Quads>.quads, at, 0) };
+        return { Floats.Load<BY_ROW>(Shared<Quads>.quads, at, 0) };
+    }
+
+    public static Sum multiplyAdd(Left a, Right b, Sum sum)
+    {
+        return { linalg.coopMatMulAdd<float, false>(a, b, sum.matrix) };
+    }
+
+    public static void store(Sum sum, int at, int quads)
+    {
+        sum.matrix.Store<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
+    }
+}
