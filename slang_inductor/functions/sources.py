@@ -26,7 +26,7 @@ _WORD = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\w+')  # Strings stay as they are.
 # These stand for names that depend on the digest of all files.
 _LIBRARY, _OWNER = "\0library", "\0owner"
 _OUR_MACROS = """CUDA VULKAN CPU ANALYSIS SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS
-    LOOSE_DIVISION"""
+    LOOSE_DIVISION SOFTWARE"""
 
 
 # A piece is what `__include` names, and a header what `#include` does.

@@ -1,7 +1,7 @@
-"""Slang to SPIR-V, with float arithmetic made to follow IEEE 754."""
+"""Slang to SPIR-V, with edits for the guarantees that Slang does not ask for."""
 
 import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from slang_inductor.codegen.shader import Shader
@@ -16,6 +16,17 @@ _OP_DECORATE, _NO_CONTRACTION = 71, 42
 _FLOAT_ARITHMETIC = {127, 129, 131, 133, 136}  # negate, add, subtract, multiply, divide
 _PRESERVE_SPECIALS = (4466, 4461)  # SignedZeroInfNanPreserve: the capability and the mode
 _PRESERVE_DENORMALS = (4464, 4459)  # DenormPreserve
+_OP_TYPE_POINTER, _OP_CONSTANT, _OP_CONTROL_BARRIER = 32, 43, 224
+_MAKE_POINTERS = {55, 59, 65, 66}  # a parameter, a variable, and access chains
+_VULKAN_MEMORY_MODEL, _GROUP_SCOPE, _GROUP_STORAGE = 5345, 2, 4
+_VISIBLE, _AVAILABLE = 0x30, 0x28  # MakePointer..., each with NonPrivatePointer
+# Loads and stores, plain and of matrices: where the pointer and the flags are, and those to set.
+_ACCESSES = {
+    61: (3, 4, _VISIBLE),
+    62: (1, 3, _AVAILABLE),
+    4457: (3, 6, _VISIBLE),
+    4458: (1, 5, _AVAILABLE),
+}
 
 
 @dataclass(frozen=True)
@@ -63,10 +74,36 @@ def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
             additions[_OP_CAPABILITY].append([capability])
             additions[_OP_EXECUTION_MODE] += [[entry, mode, width] for width in wanted]
 
-    result = words[:_HEADER_WORDS]
-    for opcode, *own_operands in code:
-        for operands in (*additions.pop(opcode, ()), own_operands):
-            result.extend(((len(operands) + 1) << 16 | opcode, *operands))
+    sections = ((op, each) for op, *own in code for each in (*additions.pop(op, ()), own))
+    return _assembled(words, ([opcode, *operands] for opcode, operands in sections))
+
+
+def with_shared_memory_coherent(module: bytes) -> bytes:
+    """Cooperative matrices bring Vulkan's memory model. Under it a barrier orders only the accesses
+    that ask for it, and Slang's do not.
+    """
+    if _VULKAN_MEMORY_MODEL not in capabilities(module):
+        return module
+    words = array.array("I", module)
+    code = list(instructions(words))
+    scopes = {each[1] for each in code if each[0] == _OP_CONTROL_BARRIER}
+    group = [c[2] for c in code if c[0] == _OP_CONSTANT and c[2] in scopes and c[3] == _GROUP_SCOPE]
+    types = {each[1] for each in code if each[0] == _OP_TYPE_POINTER and each[2] == _GROUP_STORAGE}
+    pointers = {each[2] for each in code if each[0] in _MAKE_POINTERS and each[1] in types}
+    for each in code if group else ():
+        pointer, flags, wanted = _ACCESSES.get(each[0], (0, 0, 0))
+        if wanted and each[pointer] in pointers:
+            each += [0] * (len(each) == flags)
+            if not each[flags] & wanted:
+                each[flags] |= wanted
+                each.append(group[0])
+    return _assembled(words, code)
+
+
+def _assembled(original: "array.array[int]", code: Iterable[list[int]]) -> bytes:
+    result = original[:_HEADER_WORDS]
+    for opcode, *operands in code:
+        result.extend(((len(operands) + 1) << 16 | opcode, *operands))
     return result.tobytes()
 
 
@@ -88,4 +125,5 @@ class SpirvToolchain(Toolchain):
         flags = ("-target", "spirv", "-O0", *defines, *COMMON_FLAGS)
         # A driver may ignore the hint to unroll, and then keeps a thread's arrays in memory.
         flags += ("-Dunroll=ForceUnroll",)
-        return with_ieee_arithmetic(slang.translate(shader.source, flags), self.controls)
+        module = with_shared_memory_coherent(slang.translate(shader.source, flags))
+        return with_ieee_arithmetic(module, self.controls)

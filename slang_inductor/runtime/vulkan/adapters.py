@@ -137,6 +137,7 @@ class Adapter:
             f"SUBGROUP_SIZE={self.subgroup_size}": True,
             "WORD_STORAGE": not self.features >= _SMALL_STORAGE,
             "FLOAT32_ATOMICS": "shaderBufferFloat32AtomicAdd" in self.features,
+            "SOFTWARE": self.kind == "software",
             "LOOSE_DIVISION": self.kind != "software",
         }
         return SpirvToolchain(

@@ -37,7 +37,11 @@ public struct Cooperative<
 
     public static void sync()
     {
+#ifdef SOFTWARE  // Lavapipe's lanes never part, and it counts a subgroup's barrier as the group's.
+        spirv_asm { OpMemoryBarrier Subgroup AcquireRelease|WorkgroupMemory; };
+#else
         spirv_asm { OpControlBarrier Subgroup Subgroup AcquireRelease|WorkgroupMemory; };
+#endif
     }
 
     public static bool any(bool condition) { return WaveActiveAnyTrue(condition); }
