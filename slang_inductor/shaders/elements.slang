@@ -111,8 +111,15 @@ public struct BFloat : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_bfloat16($0, 0.0f)";
-        default: return value != value ? 0x7fc0 : shiftRounding(asuint(value), 16);
+        default: return rounded(value) >> 16;
         }
+    }
+
+    // In the upper 16 bits.
+    static uint rounded(float value)
+    {
+        let bits = asuint(value);
+        return select(value != value, 0x7fc00000u, bits + 0x7fff + (bits >> 16 & 1));
     }
 
     public override static uint encodePair(float first, float second)
@@ -120,7 +127,7 @@ public struct BFloat : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_bfloat16($0, $1)";
-        default: return uint(encode(first)) | uint(encode(second)) << 16;
+        default: return rounded(first) >> 16 | rounded(second) & 0xffff0000;
         }
     }
 

@@ -1,4 +1,4 @@
-// A group's tile of a matrix product. A convolution is one too, whose operands gather their windows.
+// A group's tile of a matrix product. A convolution is one too, whose operands gather windows.
 module matmul;
 
 import tiles;
@@ -19,24 +19,35 @@ struct Side<U : IUnit, let Outer : int, let Depth : int, let Deep : int, let Thr
     static const int LENGTH = Deep * Depth + (1 - Deep) * Outer;
     typealias Tile = Transfer<U, Outer * Depth / LENGTH, LENGTH, Threads>;
     Tile tile;
+    int outer, at;
 
-    [mutating] void fetch<A : IMatrix>(A matrix, int outer, int depth)
+    __init(int outer, int at)
+    {
+        this.outer = outer;
+        this.at = at;
+    }
+
+    static int size() { return Tile.size(); }
+
+    [mutating] void fetch<A : IMatrix>(A matrix, int depth)
     {
         tile.fetch(matrix, Deep == 1 ? outer : depth, Deep == 1 ? depth : outer);
     }
 
-    Staged<U, LENGTH, Deep == 1> stash(int at)
+    void stash() { tile.stash(at); }
+
+    Staged<U, LENGTH, Deep == 1> staged(int first)
     {
-        tile.stash(at);
-        return Staged<U, LENGTH, Deep == 1>(at);
+        return Staged<U, LENGTH, Deep == 1>(at).from(first);
     }
 }
 
-// Down × Across teams share Rows × Columns sums, and take Depth of K in a step. A second buffer in
-// shared memory saves one of a step's two barriers.
+// Down × Across teams share Rows × Columns sums, and take Depth of K in a step.
+//
+// Each stage works ahead of the next: global loads by a step, and shared loads by a fragment.
 public struct Product<
     U : IUnit, let Rows : int, let Columns : int, let Depth : int, let Down : int, let Across : int,
-    let Buffers : int, let LeftDeep : int, let RightDeep : int>
+    let LeftDeep : int, let RightDeep : int>
 {
     typealias LeftSide = Side<U, Rows, Depth, LeftDeep, Down * Across * U.TEAM>;
     typealias RightSide = Side<U, Columns, Depth, RightDeep, Down * Across * U.TEAM>;
@@ -44,36 +55,47 @@ public struct Product<
     public static void run<A : IMatrix, B : IMatrix, C : IOutput>(
         A a, B b, C output, int2 tile, int start, int stop)
     {
-        let row = tile.x * Rows;
-        let column = tile.y * Columns;
+        let corner = tile * int2(Rows, Columns);
         let team = teamIndex<U>();
-        let teamRow = team / Across * (Rows / Down);
-        let teamColumn = team % Across * (Columns / Across);
-
+        let own = int2(team / Across * (Rows / Down), team % Across * (Columns / Across));
         var sums = Sums<U, Rows / Down, Columns / Across>(0);
-        LeftSide left;
-        RightSide right;
+        var left = LeftSide(corner.x, 0);
+        var right = RightSide(corner.y, LeftSide.size());
+        Factors<U, Rows / Down, Columns / Across> factors;
+
         if (start < stop)
         {
-            left.fetch(a, row, start);
-            right.fetch(b, column, start);
+            left.fetch(a, start);
+            right.fetch(b, start);
+            advance(left, right, a, b, start + Depth < stop ? start + Depth : start);
+            factors.load(left.staged(own.x), right.staged(own.y), 0);
         }
-        var buffer = 0;
         for (int depth = start; depth < stop; depth += Depth)
         {
-            let lefts = left.stash(buffer);
-            let rights = right.stash(buffer + LeftSide.Tile.size());
-            GroupMemoryBarrierWithGroupSync();
-            if (depth + Depth < stop)
+            [unroll] for (int k = U.K; k <= Depth; k += U.K)
             {
-                left.fetch(a, row, depth + Depth);
-                right.fetch(b, column, depth + Depth);
+                if (k == Depth)
+                {
+                    GroupMemoryBarrierWithGroupSync();
+                    // A needless load at the end costs less than a branch in every step.
+                    advance(left, right, a, b, depth + 2 * Depth < stop ? depth + 2 * Depth : depth);
+                }
+                let current = factors;
+                factors.load(left.staged(own.x), right.staged(own.y), k % Depth);
+                sums.add(current);
             }
-            sums.add(lefts.from(teamRow), rights.from(teamColumn), Count<Depth>());
-            if (Buffers == 1) GroupMemoryBarrierWithGroupSync();
-            else buffer = LeftSide.Tile.size() + RightSide.Tile.size() - buffer;
         }
-        if (Buffers == 2) GroupMemoryBarrierWithGroupSync();
-        sums.emit(output, row + teamRow, column + teamColumn);
+        GroupMemoryBarrierWithGroupSync();
+        sums.emit(output, corner.x + own.x, corner.y + own.y);
+    }
+
+    static void advance<A : IMatrix, B : IMatrix>(
+        inout LeftSide left, inout RightSide right, A a, B b, int depth)
+    {
+        left.stash();
+        right.stash();
+        GroupMemoryBarrierWithGroupSync();
+        left.fetch(a, depth);
+        right.fetch(b, depth);
     }
 }

@@ -1,8 +1,9 @@
 """Ranks the tiles for a kernel by an estimate of their time. The tuner tries the first few."""
 
 import contextlib
-import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 from slang_inductor.codegen.capabilities import Capabilities
@@ -10,10 +11,11 @@ from slang_inductor.codegen.rounding import ceil_div, power_above
 from slang_inductor.codegen.schedule import IllegalSchedule
 from slang_inductor.codegen.tiles import products
 from slang_inductor.codegen.tiles.schedule import Tiles, Unit, head_sizes, unit_for
-from slang_inductor.ir import Facts, Kernel, range_of
-from slang_inductor.ir.index import product
+from slang_inductor.ir import Call, Facts, Kernel, Load, range_of
 
 _SIDES = (16, 32, 64, 128, 256)
+_TEAMS = (1, 2, 4, 8, 16)
+_PARTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 26, 32, 52, 64, 104, 128, 256)
 _LONGEST_SIDE = 2**30  # Coordinates have 32 bits.
 _REGISTERS = 65536  # for each processor
 _MOST_THREADS = 256
@@ -23,22 +25,14 @@ def ranked(kernel: Kernel, sizes: Facts, device: Capabilities) -> list[Tiles]:
     """Empty where a reduction's schedule is better: with one row, memory is the only limit."""
     if not (kernel.attention or kernel.factors):
         return []
-    cooperative = unit_for(kernel, device, True)
-    unit = cooperative or Unit()
-    extents = {axis.name: axis.size for axis in kernel.axes}
-    if kernel.attention:
-        queries, keys = (range_of(extents[name], sizes).high for name in ("query", "key"))
-        shape = (keys, queries) if kernel.attention.part == "keys" else (queries, keys)
-        model: _Product | _Attention = _Attention(kernel, device, unit, *shape)
-    else:
-        sides = [
-            product(map(extents.__getitem__, o)) for o in products.coordinates(kernel).values()
-        ]
-        batch, *shape_ = (range_of(side, sizes).high for side in (*sides, kernel.row_size))
-        if min(shape_[:2]) <= 1 or max(shape_) > _LONGEST_SIDE:
+    flat = products.in_coordinates(kernel)
+    extents = {axis.name: range_of(axis.size, sizes).high for axis in flat.axes}
+    if not kernel.attention:
+        sides = [extents[name] for name in ("row", "column", "depth")]
+        if min(sides[:2]) <= 1 or max(sides) > _LONGEST_SIDE:
             return []
-        model = _Product(device, unit, batch, *shape_)
-    return sorted(_legal(model.options(bool(cooperative)), kernel, device), key=model.cost)
+    model = (_Attention if kernel.attention else _Product)(flat, device, extents)
+    return sorted(_legal(model.options(), kernel, device), key=model.cost)
 
 
 def _legal(options: Iterable[Tiles], kernel: Kernel, device: Capabilities) -> Iterator[Tiles]:
@@ -48,97 +42,99 @@ def _legal(options: Iterable[Tiles], kernel: Kernel, device: Capabilities) -> It
             yield tiles
 
 
-@dataclasses.dataclass
-class _Product:
-    device: Capabilities
-    unit: Unit
-    batch: int
-    rows: int
-    columns: int
-    depth: int
+class _Model:
+    def __init__(self, flat: Kernel, device: Capabilities, extents: dict[str, int]) -> None:
+        cooperative = unit_for(flat, device, True)
+        self.kernel, self.device, self.extents = flat, device, extents
+        self.unit, self.cooperative = cooperative or Unit(), bool(cooperative)
 
-    def options(self, cooperative: bool) -> Iterator[Tiles]:
+
+class _Product(_Model):
+    def options(self) -> Iterator[Tiles]:
         unit = self.unit
-        least = max(self.device.subgroup_size // unit.team, 1)
-        down_sides, across_sides = (
-            [side for side in _SIDES if side <= max(power_above(size), 16 * least)]
-            for size in (self.rows, self.columns)
+        fewest = max(self.device.subgroup_size // unit.team, 1)
+        heights, widths = (
+            [side for side in _SIDES if side <= max(power_above(self.extents[name]), 16 * fewest)]
+            for name in ("row", "column")
         )
-        most_sums = 128 if cooperative else 64  # for each thread
-        for rows, columns, teams in itertools.product(down_sides, across_sides, (1, 2, 4, 8, 16)):
+        # For each team. A window's index takes arithmetic, which more threads hide better.
+        most_fragments = 4 if not self.cooperative else 8 if self._divisions else 16
+        for rows, columns, teams in itertools.product(heights, widths, _TEAMS):
             threads = teams * unit.team
-            sums = rows * columns // threads
-            if threads > _MOST_THREADS or sums > most_sums:
+            if threads > _MOST_THREADS or rows * columns > most_fragments * teams * unit.m * unit.n:
                 continue
             # The squarer a team's share, the fewer fragments it loads.
-            downs = (n for n in (1, 2, 4, 8, 16) if n <= teams)
-            down = min(downs, key=lambda n: rows / n + columns * n / teams)
-            for depth in (32, 64) if cooperative else (8, 16, 32):
-                in_flight = (rows + columns) * depth // unit.lanes // threads * 4
-                if in_flight <= 48:
-                    for buffers, part in itertools.product((2, 1), self._parts(depth)):
-                        across = teams // down
-                        yield Tiles(rows, columns, depth, down, across, cooperative, buffers, part)
+            down = min(_TEAMS[: teams.bit_length()], key=lambda n: rows / n + columns * n / teams)
+            for depth in (2 * unit.k, 4 * unit.k):
+                if (rows + columns) * depth <= 12 * unit.lanes * threads:
+                    for part in self._parts(depth):
+                        yield Tiles(
+                            rows, columns, depth, down, teams // down, self.cooperative, part
+                        )
 
-    def _parts(self, depth: int) -> list[int | None]:
-        counts = (2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256)
-        lengths = {ceil_div(self.depth, count * depth) * depth for count in counts}
-        thin = self.batch * self.rows * self.columns < self.device.processors * 4 * 128 * 128
-        return [None, *sorted(n for n in lengths if thin and 128 <= n < self.depth)]
+    @functools.cached_property
+    def _results(self) -> int:
+        return math.prod(self.extents[name] for name in ("batch", "row", "column"))
+
+    def _parts(self, step: int) -> list[int | None]:
+        depth = self.extents["depth"]
+        lengths = {ceil_div(depth, count * step) * step for count in _PARTS}
+        thin = self._results < self.device.processors * 4 * 128 * 128
+        return [None, *sorted(n for n in lengths if thin and 128 <= n < depth)]
+
+    @functools.cached_property
+    def _divisions(self) -> int:
+        """In each step, to find an element of a convolution's window."""
+        indices = (v.index for v in self.kernel.values if isinstance(v, Load))
+        calls = {atom for index in indices for atom in index.atoms() if isinstance(atom, Call)}
+        return sum("depth" in call.left.names() for call in calls)
 
     def cost(self, tiles: Tiles) -> float:
-        """In cycles of one processor, with the rates of a large GPU."""
-        unit, rows, columns = self.unit, tiles.rows, tiles.columns
-        threads = tiles.down * tiles.across * unit.team
-        parts = ceil_div(self.depth, tiles.part) if tiles.part else 1
-        groups = self.batch * parts * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
-        each = ceil_div(groups, self.device.processors)
+        """In cycles of one processor, with rates that were fitted on an H100."""
+        unit, rows, columns, extents = self.unit, tiles.rows, tiles.columns, self.extents
+        processors, threads = self.device.processors, tiles.down * tiles.across * unit.team
+        parts = ceil_div(extents["depth"], tiles.part) if tiles.part else 1
+        steps = ceil_div(tiles.part or extents["depth"], tiles.depth)
+        groups = ceil_div(extents["row"], rows) * ceil_div(extents["column"], columns)
+        groups = ceil_div(groups * extents["batch"] * parts, processors)
+
         staged = (rows + columns) * tiles.depth // unit.lanes  # quads
-        registers = (rows * columns + 4 * staged) // threads + 64
-        together = min(each, _REGISTERS // (registers * threads), 8) or 1
+        loaded = (rows * tiles.across + columns * tiles.down) * tiles.depth // unit.lanes
+        busy = rows * columns * tiles.depth / (1200 if self.cooperative else 105)
+        busy += staged * (0.4 + 0.02 * self._divisions) + loaded * 0.03
+        # A step waits for its loads, unless other groups fill the gap.
+        alone = 1000 + busy * max(128 / threads, 1) * 0.6 + staged / threads * self._divisions * 15
 
-        fragments = (rows * tiles.across + columns * tiles.down) * tiles.depth // unit.lanes
-        multiplying = rows * columns * tiles.depth / (2200 if tiles.cooperative else 110)
-        busy = multiplying + fragments / (16 if tiles.cooperative else 32) + staged / 4
-        # A step waits for its loads and barriers, unless other groups fill the gap.
-        wait = 300 if tiles.buffers == 2 else 400
-        step = max(together * (busy + wait / 10), busy + wait, 800)
-        steps = ceil_div(tiles.part or self.depth, tiles.depth)
-        ending = together * rows * columns / 8 + 1500
-        merging = 6000 + parts * self.batch * self.rows * self.columns / self.device.processors / 2
-        return each / together * (steps * step + ending) + (merging if tiles.part else 0)
+        def wave(count: int) -> float:
+            ending = max(count, 256 / threads) * rows * columns / 4 + 800
+            return steps * max(count * busy, alone) + ending if count else 0
+
+        registers = (rows * columns + 4 * staged) // threads + (60 if self.cooperative else 120)
+        together = min(max(_REGISTERS // (registers * threads), 1), 8)
+        merging = 5000 + parts * self._results / processors * 0.6 if tiles.part else 0
+        return groups // together * wave(together) + wave(groups % together) + merging
 
 
-@dataclasses.dataclass
-class _Attention:
-    kernel: Kernel
-    device: Capabilities
-    unit: Unit
-    rows: int
-    columns: int
-
-    def options(self, cooperative: bool) -> Iterator[Tiles]:
+class _Attention(_Model):
+    def options(self) -> Iterator[Tiles]:
         unit = self.unit
-        for fragments, teams, columns in itertools.product((1, 2), (1, 2, 4, 8), (16, 32, 64, 128)):
+        for height, teams, width in itertools.product((1, 2), _TEAMS[:4], (1, 2, 4, 8)):
             if teams * unit.team <= _MOST_THREADS:
-                yield Tiles(fragments * teams * unit.m, columns, 0, teams, 1, cooperative)
+                yield Tiles(height * teams * unit.m, width * unit.n, 0, teams, 1, self.cooperative)
 
     def cost(self, tiles: Tiles) -> float:
-        """Of all scores, padding included. Registers that spill cost most."""
+        """The scores that it computes, padding included, at a price for leaving the best shape."""
         unit, attention = self.unit, self.kernel.attention
         assert attention is not None
-        head, width = head_sizes(self.kernel, unit)
-        own = tiles.rows // tiles.down
-        sums = {
-            "forward": width + tiles.columns + 2 * unit.n,
-            "queries": head + 2 * tiles.columns,
-            "keys": head + width + 2 * tiles.columns,
-        }[attention.part]
-        held = (head + width * (attention.part != "forward")) // 2 * tiles.cooperative
-        in_flight = tiles.columns * (head + width) * 4 // unit.lanes // (tiles.down * unit.team)
-        registers = own * (sums + held) // unit.team + in_flight + 40
-        padded = (ceil_div(self.rows, tiles.rows) * ceil_div(self.columns, tiles.columns)) * (
-            tiles.rows * tiles.columns
+        sides = self.extents["query"], self.extents["key"]
+        rows, columns = sides[::-1] if attention.part == "keys" else sides
+        scores = ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
+        # Registers limit it. With large heads, more threads share the loads that are in flight.
+        teams = 4 if sum(head_sizes(self.kernel, unit)) <= 128 else 8
+        ratios = (
+            tiles.rows / (tiles.down * unit.m),
+            tiles.down / teams,
+            tiles.columns / (unit.n * (4 if self.cooperative else 1)),
         )
-        overheads = 1 + 8 / own + 32 / tiles.rows + 16 / tiles.columns
-        return padded * overheads * max(registers / 240, 1) ** 4
+        distance = sum(abs(math.log2(ratio)) * (2 if ratio > 1 else 1) for ratio in ratios)
+        return float(scores * tiles.rows * tiles.columns * 1.2**distance)

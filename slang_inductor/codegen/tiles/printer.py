@@ -115,7 +115,7 @@ class _ProductPrinter(_Printer):
         counts = size("row").ceil_div(tiles.rows), size("column").ceil_div(tiles.columns)
         start = Index.of("part") * tiles.part if tiles.part else Index()
         stop = call("min", start + tiles.part, size("depth")) if tiles.part else size("depth")
-        shape = tiles.rows, tiles.columns, tiles.depth, tiles.down, tiles.across, tiles.buffers
+        shape = tiles.rows, tiles.columns, tiles.depth, tiles.down, tiles.across
         with self.entry(product(counts)):
             place = f"tileOf(tile, {', '.join(f'uint({self.text(n)})' for n in counts)})"
             limits = (f"int({self.text(each)})" for each in (start, stop))

@@ -70,8 +70,6 @@ class Tiles:
     across: int = 1
     cooperative: bool = False
     """Whether a team is a subgroup with cooperative matrices, or 16 threads that use float32."""
-    buffers: int = 1
-    """With two, a step fills one while the other is being read."""
     part: int | None = None
     """Cuts the sum into parts of this length, each for its own group, and adds them up later."""
 
@@ -80,7 +78,6 @@ class Tiles:
             "x".join(str(side) for side in (self.rows, self.columns, self.depth) if side)
             + " tiles",
             f"{self.down}x{self.across} {'cooperative' if self.cooperative else 'plain'} teams",
-            "2 buffers" * (self.buffers == 2),
             f"parts of {self.part}" * bool(self.part),
         ]
         return ", ".join(filter(None, words))
@@ -91,7 +88,6 @@ class Tiles:
             all(0 < n <= _LARGEST_SIDE and n & (n - 1) == 0 for n in counts),
             f"counts are powers of two, up to {_LARGEST_SIDE}",
         )
-        self._require(self.buffers in (1, 2), "there are one or two buffers")
         if self.part is not None:
             whole = self.depth and self.part > 0 and self.part % self.depth == 0
             self._require(bool(whole), "a part is whole steps")
@@ -117,8 +113,8 @@ class Tiles:
         self._require((self.depth or self.columns) >= unit.k, "a step is whole fragments")
         self._require(self.part is None or can_split(kernel), "the kernel can be split")
         if kernel.attention:
-            simple = (self.depth, self.across, self.buffers) == (0, 1, 1)
-            self._require(simple, "attention has no depth, one buffer, and teams one below another")
+            stacked = (self.depth, self.across) == (0, 1)
+            self._require(stacked, "attention has no depth, and its teams are one below another")
         else:
             self._require(self.depth > 0, "a product has a depth")
         self._require(self.quads(kernel, unit) * QUAD <= device.shared_bytes, "shared memory fits")
@@ -130,7 +126,7 @@ class Tiles:
             # Either way round, since that depends on the operands' strides.
             sides = (self.rows, self.columns)
             step = sum(max(unit.size(n, self.depth), unit.size(self.depth, n)) for n in sides)
-            return max(emitting, self.buffers * step)
+            return max(emitting, step)
         heads = head_sizes(kernel, unit)
         loading = unit.size(self.rows, max(heads)) * self.cooperative
         step = sum(unit.size(self.columns, size) for size in heads)

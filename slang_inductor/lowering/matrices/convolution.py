@@ -12,11 +12,12 @@ from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
+from slang_inductor.codegen.lanes import WIDEST_ACCESS
 from slang_inductor.lowering.matrices.operands import Operand, Position, summed
 
 aten = torch.ops.aten
 
-# With a multiple of so many in a group, channels side by side make for wide loads.
+# A result with so many in a group has its channels side by side, for the next convolution's loads.
 _WIDE_CHANNELS = 8
 
 
@@ -38,7 +39,7 @@ class _Channelled(Operand):
     def __init__(self, tensor: Any, groups: int) -> None:
         rank = len(tensor.get_size())
         self.channels = V.graph.sizevars.guard_int(tensor.get_size()[1]) // groups
-        if self.channels % _WIDE_CHANNELS == 0:
+        if self.channels * tensor.get_dtype().itemsize % WIDEST_ACCESS == 0:
             order = [rank - 1, 0, *range(rank - 2, 0, -1)]
             tensor = ir.ExternKernel.require_stride_order(tensor, order)
         super().__init__(tensor)
@@ -93,8 +94,19 @@ class _Convolution:
         padded = any(axis.padding for axis in self.axes)
         return x.within(outer, place) if padded else x.load([*outer, *place])
 
+    def _widened(self, tensor: Any) -> Any:
+        """A few channels, such as an image's, are padded with zeros so that loads are wide."""
+        overlap = any(taps > axis.stride for taps, axis in zip(self.taps, self.axes, strict=True))
+        lanes = WIDEST_ACCESS // tensor.get_dtype().itemsize
+        if self.groups > 1 or self.outputs < 4 * lanes or not (overlap and 1 < self.inputs < lanes):
+            return tensor
+        return lowering.constant_pad_nd(tensor, [0, 0] * len(self.taps) + [0, lanes - self.inputs])
+
     def forward(self, source: Any, weight: Any, space: Position) -> Any:
-        x, w = _Channelled(source, self.groups), _Channelled(weight, 1)
+        x, w = (
+            _Channelled(self._widened(source), self.groups),
+            _Channelled(self._widened(weight), 1),
+        )
         last = self.outputs >= _WIDE_CHANNELS or x.channels_last
 
         def factors(outer: Position, inner: Position) -> tuple[Any, Any]:
@@ -104,7 +116,7 @@ class _Convolution:
             return window, w.load([group * self.outputs + own, channel, *taps])
 
         ranges = [x.size[0], *_arranged(_sizes(self.groups, self.outputs), space, last)]
-        depth = _arranged(_sizes(self.inputs), _sizes(*self.taps), x.channels_last)
+        depth = _arranged(_sizes(x.channels), _sizes(*self.taps), x.channels_last)
         result = summed(ranges, depth, factors)
         return _as_tensor(result, x.size[0], self.groups * self.outputs, space, last)
 
@@ -132,7 +144,7 @@ class _Convolution:
         return _as_tensor(result, y.size[0], self.groups * self.inputs, space, last)
 
     def weight_gradient(self, gradient: Any, source: Any) -> Any:
-        y, x = _Channelled(gradient, self.groups), _Channelled(source, self.groups)
+        y, x = _Channelled(gradient, self.groups), _Channelled(self._widened(source), self.groups)
 
         def factors(outer: Position, inner: Position) -> tuple[Any, Any]:
             (group, own), (item, *place) = outer[:2], inner
@@ -142,9 +154,10 @@ class _Convolution:
 
         taps = _sizes(*self.taps)
         ranges = _sizes(self.groups, self.outputs)
-        ranges += _arranged(_sizes(self.inputs), taps, x.channels_last)
+        ranges += _arranged(_sizes(x.channels), taps, x.channels_last)
         result = summed(ranges, [y.size[0], *y.space], factors)
-        return _as_tensor(result, self.groups * self.outputs, self.inputs, taps, x.channels_last)
+        result = _as_tensor(result, self.groups * self.outputs, x.channels, taps, x.channels_last)
+        return lowering.slice_(result, 1, 0, self.inputs)
 
 
 class _Phases:

@@ -81,25 +81,18 @@ public struct Backward<
             otherSeconds.stash(secondsAt);
             if (OF_KEYS) statistics.stash(statisticsAt);
             GroupMemoryBarrierWithGroupSync();
-            if (column + Step < window.stop())
-            {
-                otherFirsts.fetch(otherFirst, column + Step, 0);
-                otherSeconds.fetch(otherSecond, column + Step, 0);
-                if (OF_KEYS) statistics.fetch(scores, column + Step);
-                coming = window.summarise(column + Step);
-            }
+            let next = window.following(column);
+            otherFirsts.fetch(otherFirst, next, 0);
+            otherSeconds.fetch(otherSecond, next, 0);
+            if (OF_KEYS) statistics.fetch(scores, next);
+            coming = window.summarise(next);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
             var slopes = Sums<U, Rows, Step>(0);
             weights.add(firsts, Staged<U, Head, true>(0), Count<Head>());
             if (!(F is Unwanted)) slopes.add(seconds, Staged<U, Width, true>(secondsAt), Count<Width>());
-            var scale = scaleOf(scores);
-            if (!window.isOpen(column, summary))
-            {
-                window.adjust(weights, column);
-                scale = 1;
-            }
+            window.adjust(weights, column, summary);
             [unroll] for (int i = 0; i < Rows / U.M; i++)
             [unroll] for (int j = 0; j < Step / U.N; j++)
             {
@@ -108,7 +101,7 @@ public struct Backward<
                 let deltas = U.spread<OfKeys == 0>(at + QUERIES / 4);
                 [unroll] for (int e = 0; e < COUNT; e++)
                 {
-                    let score = weights.fragments[i][j].get(e) * scale;
+                    let score = weights.fragments[i][j].get(e);
                     let weight = exp2((score - logSums.get(e)) * toBinary<S>());
                     let keep = window.keep(column, i, j, e);
                     let slope = slopes.fragments[i][j].get(e) * keep - deltas.get(e);

@@ -36,7 +36,7 @@ public struct Forward<
 
     // Moves each row's reference up to its maximum, and scales what was summed under the old one.
     static void raise<S : IScores>(
-        Sums<U, Rows, Step> weights, float scale, inout Sums<U, Rows, U.N> references,
+        Sums<U, Rows, Step> weights, inout Sums<U, Rows, U.N> references,
         inout Sums<U, Rows, U.N> totals, inout Sums<U, Rows, Width> results, int scratch)
     {
         [unroll] for (int i = 0; i < Rows / U.M; i++)
@@ -45,12 +45,13 @@ public struct Forward<
             [unroll] for (int j = 0; j < Step / U.N; j++)
             {
                 [unroll] for (int e = 0; e < COUNT; e++)
-                    peaks.set(e, max(peaks.get(e), weights.fragments[i][j].get(e) * scale));
+                    peaks.set(e, max(peaks.get(e), weights.fragments[i][j].get(e)));
             }
             peaks = alongRows<U, true>(peaks, scratch);
             [unroll] for (int e = 0; e < COUNT; e++)
             {
-                let factor = exp2((references.fragments[i][0].get(e) - peaks.get(e)) * toBinary<S>());
+                let lag = references.fragments[i][0].get(e) - peaks.get(e);
+                let factor = exp2(lag * toBinary<S>());
                 totals.fragments[i][0].set(e, totals.fragments[i][0].get(e) * factor);
                 [unroll] for (int j = 0; j < Width / U.N; j++)
                     results.fragments[i][j].set(e, results.fragments[i][j].get(e) * factor);
@@ -85,33 +86,26 @@ public struct Forward<
             keys.stash(0);
             values.stash(valuesAt);
             GroupMemoryBarrierWithGroupSync();
-            if (column + Step < window.stop())
-            {
-                keys.fetch(key, column + Step, 0);
-                values.fetch(value, column + Step, 0);
-                coming = window.summarise(column + Step);
-            }
+            let next = window.following(column);
+            keys.fetch(key, next, 0);
+            values.fetch(value, next, 0);
+            coming = window.summarise(next);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
             weights.add(queries, Staged<U, Head, true>(0), Count<Head>());
-            var scale = scaleOf(scores);
-            if (!window.isOpen(column, summary))
-            {
-                window.adjust(weights, column);
-                scale = 1;
-            }
+            window.adjust(weights, column, summary);
             var lags = false;
             EACH_SCORE
             {
-                let score = weights.fragments[i][j].get(e) * scale;
-                lags |= score - references.fragments[i][0].get(e) > SLACK / toBinary<S>();
+                let limit = references.fragments[i][0].get(e) + SLACK / toBinary<S>();
+                lags |= weights.fragments[i][j].get(e) > limit;
             }
-            if (U.any(lags)) raise<S>(weights, scale, references, totals, results, scratch);
+            if (U.any(lags)) raise<S>(weights, references, totals, results, scratch);
             EACH_SCORE
             {
-                let score = weights.fragments[i][j].get(e) * scale;
-                let weight = exp2((score - references.fragments[i][0].get(e)) * toBinary<S>());
+                let excess = weights.fragments[i][j].get(e) - references.fragments[i][0].get(e);
+                let weight = exp2(excess * toBinary<S>());
                 totals.fragments[i][0].set(e, totals.fragments[i][0].get(e) + weight);
                 weights.fragments[i][j].set(e, weight * window.keep(column, i, j, e));
             }

@@ -25,10 +25,10 @@ static const float LOG2_E = 1.4426950408889634;
 
 // A score times this is in powers of two. A bias of -3e38 would overflow if it were scaled early.
 float toBinary<S : IScores>() { return S.BIASED ? LOG2_E : 1; }
-float scaleOf<S : IScores>(S scores) { return scores.scale() * (S.BIASED ? 1 : LOG2_E); }
 
 // Which scores a team has in each step. Its rows are keys if OfKeys, and else queries.
-struct Window<U : IUnit, S : IScores, let Rows : int, let Teams : int, let Step : int, let OfKeys : bool>
+struct Window<
+    U : IUnit, S : IScores, let Rows : int, let Teams : int, let Step : int, let OfKeys : bool>
 {
     static const int COUNT = U.M * U.N / U.TEAM;
     // Quads that hold 0, 1, 2, ... A fragment spread from them tells each element its place.
@@ -54,6 +54,8 @@ struct Window<U : IUnit, S : IScores, let Rows : int, let Teams : int, let Step 
     int columns() { return OfKeys ? scores.queries() : scores.keys(); }
     int start() { return S.CAUSAL && OfKeys ? first / Step * Step : 0; }
     int stop() { return S.CAUSAL && !OfKeys ? min(columns(), first + Teams * Rows) : columns(); }
+    // The step after this one. The last repeats itself, which saves a branch.
+    int following(int column) { return column + Step < stop() ? column + Step : column; }
     int top() { return U.INDEPENDENT ? row : first; }
 
     int summarise(int column)
@@ -92,14 +94,17 @@ struct Window<U : IUnit, S : IScores, let Rows : int, let Teams : int, let Step 
         return OfKeys ? int2(across, down) : int2(down, across);
     }
 
-    // Scales products, adds their biases and hides what is masked.
-    void adjust(inout Sums<U, Rows, Step> products, int column)
+    // Turns products into scores: scales them, adds their biases and hides what is masked.
+    void adjust(inout Sums<U, Rows, Step> products, int column, int summary)
     {
+        let scale = scores.scale() * (S.BIASED ? 1 : LOG2_E);
+        EACH_SCORE products.fragments[i][j].set(e, products.fragments[i][j].get(e) * scale);
+        if (isOpen(column, summary)) return;
         EACH_SCORE
         {
             let at = locate(column, i, j, e);
             let inside = (OfKeys ? at.x : at.y) < columns() && (!S.CAUSAL || at.y <= at.x);
-            var score = products.fragments[i][j].get(e) * scaleOf(scores);
+            var score = products.fragments[i][j].get(e);
             if (S.BIASED) score += scores.bias(at.x, at.y);
             products.fragments[i][j].set(e, inside ? score : -INFINITY);
         }

@@ -37,7 +37,8 @@ public struct Cooperative<
 
     public static void sync()
     {
-#ifdef SOFTWARE  // Lavapipe's lanes never part, and it counts a subgroup's barrier as the group's.
+#ifdef SOFTWARE
+        // Lavapipe counts a subgroup's barrier as the group's, and its lanes never part.
         spirv_asm { OpMemoryBarrier Subgroup AcquireRelease|WorkgroupMemory; };
 #else
         spirv_asm { OpControlBarrier Subgroup Subgroup AcquireRelease|WorkgroupMemory; };
@@ -51,8 +52,9 @@ public struct Cooperative<
     public static uint4 narrow(float sums[8])
     {
         uint4 quad;
+        let values = bit_cast<E.Value[8]>(sums);
         [unroll] for (int i = 0; i < 4; i++)
-            quad[i] = E.encodePair(bit_cast<E.Value>(sums[2 * i]), bit_cast<E.Value>(sums[2 * i + 1]));
+            quad[i] = E.encodePair(values[2 * i], values[2 * i + 1]);
         return quad;
     }
 

@@ -40,8 +40,13 @@ public struct Transfer<U : IUnit, let Lines : int, let Length : int, let Threads
     static int2 share(int i)
     {
         let thread = uint(threadIndex());
-        if (Threads % QUADS == 0) return int2(thread / QUADS + i * Threads / QUADS, thread % QUADS);
-        return int2((thread + i * Threads) / QUADS, (thread + i * Threads) % QUADS);
+        if (Threads % QUADS != 0)
+            return int2((thread + i * Threads) / QUADS, (thread + i * Threads) % QUADS);
+        var line = thread / QUADS;
+        // Eight threads store at once. Lines of five quads share no bank if they are four apart.
+        if (QUADS == 4 && U.PADDING == 4 && Threads % 32 == 0)
+            line = line & ~7u | (line & 1) << 2 | (line & 6) >> 1;
+        return int2(line + i * Threads / QUADS, thread % QUADS);
     }
 
     static bool isInside(int i) { return (i + 1) * Threads <= Lines * QUADS || share(i).x < Lines; }

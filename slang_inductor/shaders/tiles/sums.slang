@@ -3,6 +3,20 @@ implementing tiles;
 // A constant as an argument, so that the other generic arguments can be inferred.
 public struct Count<let N : int> {}
 
+// The fragments of both operands at one depth.
+public struct Factors<U : IUnit, let Rows : int, let Columns : int>
+{
+    internal U.Left lefts[Rows / U.M];
+    internal U.Right rights[Columns / U.N];
+
+    [mutating] public void load<A : ILeft<U>, let Length : int, let Deep : bool>(
+        A a, Staged<U, Length, Deep> b, int depth)
+    {
+        [unroll] for (int i = 0; i < Rows / U.M; i++) lefts[i] = a.left(i * U.M, depth);
+        [unroll] for (int j = 0; j < Columns / U.N; j++) rights[j] = b.right(j * U.N, depth);
+    }
+}
+
 // A team's Rows × Columns sums, in registers. Each `scratch` is shared memory of the team's own.
 public struct Sums<U : IUnit, let Rows : int, let Columns : int> : ILeft<U>
 {
@@ -21,17 +35,22 @@ public struct Sums<U : IUnit, let Rows : int, let Columns : int> : ILeft<U>
 
     public U.Left left(int row, int depth) { return U.convert(fragments[row / U.M][depth / U.N]); }
 
+    [mutating] public void add(Factors<U, Rows, Columns> factors)
+    {
+        [unroll] for (int j = 0; j < ACROSS; j++)
+        {
+            let right = factors.rights[j];
+            [unroll] for (int i = 0; i < DOWN; i++)
+                fragments[i][j] = U.multiplyAdd(factors.lefts[i], right, fragments[i][j]);
+        }
+    }
+
     [mutating] void step<A : ILeft<U>, let Length : int, let Deep : bool>(
         A a, Staged<U, Length, Deep> b, int depth)
     {
-        U.Left lefts[DOWN];
-        [unroll] for (int i = 0; i < DOWN; i++) lefts[i] = a.left(i * U.M, depth);
-        [unroll] for (int j = 0; j < ACROSS; j++)
-        {
-            let right = b.right(j * U.N, depth);
-            [unroll] for (int i = 0; i < DOWN; i++)
-                fragments[i][j] = U.multiplyAdd(lefts[i], right, fragments[i][j]);
-        }
+        Factors<U, Rows, Columns> factors;
+        factors.load(a, b, depth);
+        add(factors);
     }
 
     // Adds a × b, where both are as deep as the last argument.
