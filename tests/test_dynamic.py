@@ -85,3 +85,11 @@ def test_cond_takes_both_branches(target):
     compiled = target.compile(fn)
     for shift in (5, -5):
         target.check(fn, torch.randn(21) + shift, compiled=compiled)
+
+
+def test_sizes_that_are_sums(target):
+    def fn(x):
+        longer = torch.nn.functional.pad(x.repeat_interleave(3, 1), (0, 0, 0, 6))
+        return (longer * 2).sum((1, 2)), longer.transpose(0, 1).sum(2)
+
+    target.check(fn, torch.randn(5, 7, 12), dynamic=True)

@@ -7,7 +7,7 @@ from slang_inductor.ir import DType
 
 @dataclass(frozen=True)
 class Fragment:
-    """The shape in which a subgroup multiplies m×k by k×n 16-bit floats, and sums in float32."""
+    """A subgroup multiplies (m, k) by (k, n) 16-bit floats, and sums in float32."""
 
     dtype: DType
     m: int

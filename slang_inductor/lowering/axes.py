@@ -10,12 +10,26 @@ from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 Loops = Sequence[sympy.Expr]
 
 
+def _product(factors: Loops) -> sympy.Expr:
+    """Multiplied out, since sympy does that only to some products, and equal ones must match."""
+    product = sympy_product(factors)
+    return sympy.expand_mul(product, deep=False) if product.has(sympy.Add) else product
+
+
+def _quotient(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+    quotient = a / b
+    if not quotient.has(sympy.Add):
+        return quotient
+    opaque = {call: sympy.Dummy(integer=True) for call in quotient.atoms(sympy.Function)}
+    return sympy.cancel(quotient.xreplace(opaque)).xreplace({v: k for k, v in opaque.items()})
+
+
 def _divides(a: sympy.Expr, b: sympy.Expr) -> bool:
-    return bool((b / a).is_integer)
+    return bool(_quotient(b, a).is_integer)
 
 
 def _strides(loops: Loops) -> list[sympy.Expr]:
-    return [sympy_product(loops[at + 1 :]) for at in range(len(loops))]
+    return [_product(loops[at + 1 :]) for at in range(len(loops))]
 
 
 class CommonAxes:
@@ -24,7 +38,8 @@ class CommonAxes:
     """
 
     def __init__(self, rows: sympy.Expr, row_size: sympy.Expr, all_loops: Iterable[Loops]) -> None:
-        cuts = list(dict.fromkeys([sympy.S.One, row_size, rows * row_size]))
+        row_size = _product([row_size])
+        cuts = list(dict.fromkeys([sympy.S.One, row_size, _product([rows, row_size])]))
         for cut in itertools.chain.from_iterable(map(_strides, all_loops)):
             for at, (inner, outer) in enumerate(itertools.pairwise(cuts)):
                 if cut not in cuts and _divides(inner, cut) and _divides(cut, outer):
@@ -35,14 +50,14 @@ class CommonAxes:
             sympy.Symbol(f"axis{len(cuts) - 2 - at}", integer=True, nonnegative=True)
             for at in range(len(cuts) - 1)
         ]
-        sizes = [outer / inner for inner, outer in itertools.pairwise(cuts)]
+        sizes = [_quotient(outer, inner) for inner, outer in itertools.pairwise(cuts)]
         self.sizes = dict(zip(self._symbols[::-1], sizes[::-1], strict=True))
         self.reduced = self._symbols[: cuts.index(row_size)][::-1]
         self.parallel = self._symbols[cuts.index(row_size) :][::-1]
 
     def _between(self, inner: sympy.Expr, outer: sympy.Expr) -> sympy.Expr:
         span = range(self._cuts.index(inner), self._cuts.index(outer))
-        return sympy.Add(*(self._symbols[at] * (self._cuts[at] / inner) for at in span))
+        return sympy.Add(*(self._symbols[at] * _quotient(self._cuts[at], inner) for at in span))
 
     def position_in_row(self) -> sympy.Expr:
         return self._between(sympy.S.One, self._cuts[len(self.reduced)])
@@ -51,11 +66,12 @@ class CommonAxes:
         """The value of each loop's variable. The loops cover all axes."""
         variables = []
         for size, stride in zip(loops, _strides(loops), strict=True):
-            if stride in self._cuts and stride * size in self._cuts:
-                variables.append(self._between(stride, stride * size))
+            outer = _product([stride, size])
+            if stride in self._cuts and outer in self._cuts:
+                variables.append(self._between(stride, outer))
             else:
                 flat = self._between(sympy.S.One, self._cuts[-1])
-                whole = stride * size == self._cuts[-1]
+                whole = outer == self._cuts[-1]
                 variables.append(
                     FloorDiv(flat, stride) if whole else ModularIndexing(flat, stride, size)
                 )

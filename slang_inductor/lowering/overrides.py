@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.expressions import supports
 from slang_inductor.ir import DType
-from slang_inductor.lowering import calls, context
+from slang_inductor.lowering import calls, context, pooling
 from slang_inductor.lowering.dtypes import DTYPES
 from slang_inductor.lowering.matrices import attention, convolution, matmul, operands, sdpa
 
@@ -35,7 +35,9 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if reason := _reason_to_fall_back(target):
         context.current().fallback_reasons[target] = reason
         return lowering.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
-    if target in _ON_VULKAN and _multiplies_on_vulkan(target):
+    if target.name().startswith("aten::_scaled_dot_product") and context.current().vulkan_for:
+        context.current().fallback_reasons[target] = sdpa.LIMITS
+    if target in _ON_VULKAN and _stays_on_vulkan(target):
         return _ON_VULKAN[target](*args, **kwargs)
     override = _OVERRIDES.get(target.overloadpacket)
     return override(*args, **kwargs) if override else None
@@ -61,13 +63,13 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     return None
 
 
-def _multiplies_on_vulkan(op: torch._ops.OpOverload) -> bool:
+def _stays_on_vulkan(op: torch._ops.OpOverload) -> bool:
     compilation = context.current()
     first = V.graph.current_node.args[0].meta["val"]
     if first.device != compilation.vulkan_for:
         return False
     if first.dtype not in operands.DTYPES:
-        compilation.fallback_reasons[op] = "tiles are of float32, float16 or bfloat16"
+        compilation.fallback_reasons[op.overloadpacket] = "ours takes float32, float16 and bfloat16"
     return first.dtype in operands.DTYPES
 
 
@@ -112,6 +114,8 @@ _ON_VULKAN: dict[object, Callable[..., Any]] = {
     aten.baddbmm.default: matmul.added_product,
     aten.convolution.default: convolution.convolve,
     aten.convolution_backward.default: convolution.gradients,
+    aten._adaptive_avg_pool2d_backward.default: pooling.adaptive_average_gradient,
+    aten._adaptive_avg_pool3d_backward.default: pooling.adaptive_average_gradient,
     sdpa.forward_op: attention.forward,
     sdpa.backward_op: attention.backward,
 }

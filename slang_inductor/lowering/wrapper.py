@@ -120,7 +120,10 @@ class Module:
         name = str(op or getattr(node.node, "python_kernel_name", None) or "")
         if not name:  # Bookkeeping, such as taking one result of several.
             return
-        reason = context.current().fallback_reasons.get(op) or _usual_reason(name)
+        known = context.current().fallback_reasons
+        reason = (
+            known.get(op) or known.get(getattr(op, "overloadpacket", op)) or _usual_reason(name)
+        )
         self._header.writeline(
             f"slang_graph.falls_back({name!a}, {reason!a}, slang.{origin_of([node])!a})"
         )

@@ -8,9 +8,9 @@ from typing import Any
 
 from slang_inductor.codegen.capabilities import Capabilities
 from slang_inductor.codegen.heuristics import RESIDENT_THREADS, THREADS_TO_FILL
+from slang_inductor.codegen.program import AnySchedule
 from slang_inductor.codegen.rounding import ceil_div, power_below, row_threads
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule
-from slang_inductor.codegen.program import AnySchedule
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.codegen.traffic import Traffic

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import filelock
 
 from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.codegen.program import AnySchedule
+from slang_inductor.codegen.schedule import Schedule
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.ir import Kernel
 from slang_inductor.toolchain import cache
@@ -98,11 +98,8 @@ class Records:
 
 
 def _schedule(fields: dict[str, Any]) -> AnySchedule:
-    schedule = (
-        Tiles(**fields)
-        if "rows" in fields
-        else Schedule(**fields | {side: tuple(fields[side]) for side in ("x_axes", "r_axes")})
-    )
+    axes: dict[str, Any] = {name: tuple(fields[name]) for name in fields if name.endswith("axes")}
+    schedule = (Tiles if "rows" in fields else Schedule)(**fields | axes)
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
         if name in ("peeled", "prefetches", "staged", "chained", "cooperative"):

@@ -57,8 +57,9 @@ class _Product(_Model):
             [side for side in _SIDES if side <= max(power_above(self.extents[name]), 16 * fewest)]
             for name in ("row", "column")
         )
-        # For each team. A window's index takes arithmetic, which more threads hide better.
-        most_fragments = 4 if not self.cooperative else 8 if self._divisions else 16
+        # For each team, and in flight for each thread. More threads hide a window's arithmetic.
+        most_fragments, most_quads = (8, 8) if self._divisions else (16, 12)
+        most_fragments = most_fragments if self.cooperative else 4
         for rows, columns, teams in itertools.product(heights, widths, _TEAMS):
             threads = teams * unit.team
             if threads > _MOST_THREADS or rows * columns > most_fragments * teams * unit.m * unit.n:
@@ -66,7 +67,7 @@ class _Product(_Model):
             # The squarer a team's share, the fewer fragments it loads.
             down = min(_TEAMS[: teams.bit_length()], key=lambda n: rows / n + columns * n / teams)
             for depth in (2 * unit.k, 4 * unit.k):
-                if (rows + columns) * depth <= 12 * unit.lanes * threads:
+                if (rows + columns) * depth <= most_quads * unit.lanes * threads:
                     for part in self._parts(depth):
                         yield Tiles(
                             rows, columns, depth, down, teams // down, self.cooperative, part
@@ -101,7 +102,7 @@ class _Product(_Model):
         staged = (rows + columns) * tiles.depth // unit.lanes  # quads
         loaded = (rows * tiles.across + columns * tiles.down) * tiles.depth // unit.lanes
         busy = rows * columns * tiles.depth / (1200 if self.cooperative else 105)
-        busy += staged * (0.4 + 0.02 * self._divisions) + loaded * 0.03
+        busy += staged * (0.4 + 0.02 * self._divisions) + loaded * 0.03 + 60
         # A step waits for its loads, unless other groups fill the gap.
         alone = 1000 + busy * max(128 / threads, 1) * 0.6 + staged / threads * self._divisions * 15
 

@@ -1,6 +1,7 @@
 """Prints the shader of a matrix product or of attention: its accessors, and one call."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 from slang_inductor.codegen.capabilities import Capabilities
@@ -10,7 +11,7 @@ from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles.accessors import Accessors, Tiled
 from slang_inductor.codegen.tiles.schedule import Tiles, head_sizes, operand_dtype
 from slang_inductor.codegen.writer import Writer
-from slang_inductor.ir import Attention, DType, Facts, Field, Index, Kernel
+from slang_inductor.ir import Attention, DType, Facts, Field, Index, Invoke, Kernel
 from slang_inductor.ir.index import call, product
 
 _SLANGS_TYPES = {DType.FLOAT16: "half", DType.BFLOAT16: "BFloat16"}
@@ -46,17 +47,15 @@ class _Printer:
         self.outer = [axis for axis in kernel.parallel if axis.name in ("part", "batch")]
         self.accessors = Accessors(self.out, self.tiled, [axis.name for axis in self.outer])
         self.body, self.text = self.accessors.body, self.accessors.body.index
-        self.fields = {v.position: at for at, v in enumerate(kernel.values) if self._is_result(v)}
+        self.fields = {
+            value.position: at
+            for at, value in enumerate(kernel.values)
+            if isinstance(value, Field) and not isinstance(kernel.values[value.state], Invoke)
+        }
         self.body.print_arguments()
 
     def sides(self) -> dict[str, int]:
         raise NotImplementedError
-
-    def _is_result(self, value: object) -> bool:
-        state = value.state if isinstance(value, Field) else None
-        return state in self.kernel.reductions or (
-            state is not None and isinstance(self.kernel.values[state], Attention)
-        )
 
     @contextlib.contextmanager
     def entry(self, tiles: Index) -> Iterator[None]:
@@ -64,13 +63,11 @@ class _Printer:
         kernel, unit, line, integer = self.kernel, self.unit, self.out.line, self.body.index_type
         dtype, quads = operand_dtype(kernel), self.tiles.quads(kernel, unit)
         element = element_type(dtype)
+        name, arguments = "Plain", [element, quads]
         if self.tiles.cooperative:
-            shape = unit.m, unit.n, unit.k, literal(DType.BOOL, unit.converts), quads
-            line(
-                f"typealias Unit = {_generic('Cooperative', _SLANGS_TYPES[dtype], element, *shape)};"
-            )
-        else:
-            line(f"typealias Unit = {_generic('Plain', element, quads)};")
+            shape = unit.m, unit.n, unit.k, literal(DType.BOOL, unit.converts)
+            name, arguments = "Cooperative", [_SLANGS_TYPES[dtype], element, *shape, quads]
+        line(f"typealias Unit = {_generic(name, *arguments)};")
         line()
         self.groups = tiles * product(axis.size for axis in self.outer)
         line('[shader("compute")]')
@@ -131,7 +128,7 @@ class _ProductPrinter(_Printer):
             places = [
                 load.index.evaluate({**known, coordinate: n}) for n in range(self.unit.lanes + 1)
             ]
-            runs = sum(abs(b - a) <= 2 for a, b in zip(places, places[1:], strict=False))
+            runs = sum(abs(b - a) <= 2 for a, b in itertools.pairwise(places))
             return tiled.is_wide(load, tiled.lanes(coordinate, self.unit.lanes)), runs
 
         known = {n: r.high if n in tiled.sizes else 0 for n, r in tiled.facts.items()}
@@ -164,8 +161,8 @@ class _AttentionPrinter(_Printer):
                 self.accessors.matrix(name, at, line, position, self.unit.lanes)
 
         heads = head_sizes(self.kernel, self.unit)
-        shape = "Unit", tiles.rows // tiles.down, tiles.down, tiles.columns, *heads
-        shape += (tiles.scratch(self.unit),)
+        rows, scratch = tiles.rows // tiles.down, tiles.scratch(self.unit)
+        shape = "Unit", rows, tiles.down, tiles.columns, *heads, scratch
         of_keys = attention.part == "keys"
         if attention.part == "forward":
             function, structs = _generic("Forward", *shape), ["Query", "Key", "Value"]

@@ -6,7 +6,7 @@ from slang_inductor.ir import Axis, DType, Index, Kernel, Load, Reduce, Rewriter
 
 
 def coordinates(kernel: Kernel) -> dict[str, list[str]]:
-    """Sorts a product's parallel axes. The columns have the innermost, as the result's memory does."""
+    """Sorts a product's parallel axes. The columns get the one along which the result is stored."""
     names = [axis.name for axis in kernel.parallel]
     first, second = (kernel.dependence[at] for at in kernel.factors)
     own = [name for name in names if (name in first) != (name in second)]

@@ -52,9 +52,9 @@ def unit_for(kernel: Kernel, device: Capabilities, cooperative: bool) -> Unit | 
 
 @dataclass(frozen=True)
 class Tiles:
-    """A group computes `rows` × `columns` products, which `down` × `across` teams share.
+    """A group computes `rows` by `columns` products, which `down` by `across` teams share.
 
-    With 64 rows and columns, and two teams each way, teams a to d have 32 × 32 each:
+    With 64 rows and columns, and two teams each way, teams a to d have 32 by 32 each:
 
         a b
         c d

@@ -48,7 +48,7 @@ class _SecondResult(ir.TemplateBuffer):
 
     def __init__(self, owner: "AttentionNode", layout: ir.FixedLayout) -> None:
         ir.OperationBuffer.__init__(self, name=None, layout=layout)
-        self._owner, self.name, self.inputs = owner, V.graph.register_buffer(self), []
+        self._owner, self.name, self.inputs = owner, V.graph.register_buffer(self), ()
         self.operation_name = owner.get_operation_name()
 
     def get_defining_op(self) -> ir.Operation:

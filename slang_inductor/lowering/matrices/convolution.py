@@ -23,8 +23,6 @@ _WIDE_CHANNELS = 8
 
 @dataclass(frozen=True)
 class _Axis:
-    """An output's position `o` and a tap `k` meet the input at o * stride + k * dilation - padding."""
-
     stride: int
     padding: int
     dilation: int

@@ -19,6 +19,10 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from slang_inductor.lowering.matrices.operands import DTYPES
 
 LARGEST_HEAD = 128
+LIMITS = (
+    f"our attention takes plain tensors of at most 32 bits, heads of at most {LARGEST_HEAD}, "
+    "a mask without a gradient, and 32 KiB of shared memory"
+)
 _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
@@ -38,7 +42,7 @@ backward_op = torch.ops.slang_vulkan.attention_backward.default
 
 def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype) -> Tensor:
     shape = *query.shape[:-2], *like.shape[-2:]
-    return torch.empty_permuted(shape, order, dtype=dtype, device=query.device)
+    return torch.empty_permuted(shape, [*order], dtype=dtype, device=query.device)
 
 
 @torch.library.register_fake(forward_op, lib=_library)
@@ -106,7 +110,7 @@ def _attend(
     key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
     seed = torch.randint(2**62, (1,), device=like.device) if dropout_p else None
     scale = int(query.size(-1)) ** -0.5 if scale is None else scale
-    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.size(d) > 1))[::-1]
+    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
     attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
     settings = dropout_p, is_causal, scale, order
     result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]

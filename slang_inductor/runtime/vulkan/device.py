@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import dataclasses
 import functools
 import os
 import threading
@@ -242,4 +243,8 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
 def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | None:
     device = VulkanDevice(adapter, cuda_index)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        return device if adapter.kind != "software" or probes.runs_long_loops(device) else None
+        if adapter.kind == "software" and not probes.runs_long_loops(device):
+            return None
+        usable = tuple(each for each in adapter.fragments if probes.holds_sums_once(device, each))
+    device.capabilities = dataclasses.replace(device.capabilities, fragments=usable)
+    return device

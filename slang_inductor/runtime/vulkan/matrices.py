@@ -32,7 +32,7 @@ def fragments(instance: Any, handle: Any, features: frozenset[str]) -> tuple[Fra
         dtype, feature = _OPERANDS.get(each.AType, (None, None))
         shape = each.MSize, each.NSize, each.KSize
         kind = each.BType, each.CType, each.ResultType, each.scope
-        usable = kind == (each.AType, _FLOAT32, _FLOAT32, _SUBGROUP_SCOPE) and _SIDES >= {*shape}
+        usable = kind == (each.AType, _FLOAT32, _FLOAT32, _SUBGROUP_SCOPE) and {*shape} <= _SIDES
         if dtype and feature in features and usable:
             best[dtype] = Fragment(dtype, *shape)
     return tuple(best.values())

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from slang_inductor.codegen.capabilities import Fragment
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.runtime.vulkan.recording import Entry, Recording
 from slang_inductor.runtime.vulkan.transport import Transfer, Work
@@ -47,3 +48,11 @@ def _run(device: "VulkanDevice", body: str, words: Sequence[int]) -> list[int]:
 def runs_long_loops(device: "VulkanDevice") -> bool:
     body = "uint trips = 0; while (trips < words[1]) trips += words[2]; words[0] = trips;"
     return _run(device, body, [0, _LONG_LOOP, 1])[0] == _LONG_LOOP
+
+
+def holds_sums_once(device: "VulkanDevice", fragment: Fragment) -> bool:
+    """Whether a subgroup's threads share a matrix of sums evenly, with no element to spare."""
+    scope, use = "MemoryScope.Subgroup", "linalg.CoopMatMatrixUse.MatrixAccumulator"
+    matrix = f"linalg.CoopMat<float, {scope}, {fragment.m}, {fragment.n}, {use}>"
+    [length] = _run(device, f"words[0] = {matrix}.GetLength();", [0])
+    return length * device.capabilities.subgroup_size == fragment.m * fragment.n
