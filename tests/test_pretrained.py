@@ -1,9 +1,12 @@
 """Published weights. Run with `pytest -m pretrained`, after installing the `models` extra."""
 
 import copy
+import runpy
+import sys
 
 import pytest
 import torch
+from support import ROOT, present
 
 pytestmark = pytest.mark.pretrained
 
@@ -50,6 +53,16 @@ def test_distilgpt2_generates(target, gpt):
     model.forward = target.compile(model.forward, dynamic=None, fullgraph=False)
     with target.proving(LIBRARY_OPS):
         assert torch.equal(model.generate(tokens, **settings), expected)
+
+
+def test_the_example_generates_on_vulkan_and_copies_its_weights_once(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["generate_text", "--tokens=8"])
+    with present("vulkan").proving():
+        example = runpy.run_path(str(ROOT / "examples/generate_text.py"))
+    tokens, (first, *later) = example["tokens"], example["copied"]
+    settings = {"max_new_tokens": 8, "do_sample": False, "pad_token_id": 0}
+    assert torch.equal(tokens, example["model"].generate(tokens[:, :-8], **settings))
+    assert first > 300e6 and max(later) <= tokens.nbytes
 
 
 def test_distilgpt2_gradients(target, gpt):
