@@ -19,6 +19,7 @@ class Options:
     mode: str = "default"
     vulkan_device: str | None = None
     resident_weights: bool = False
+    check_kernels: bool = False
 
     @property
     def place(self) -> str:
@@ -59,8 +60,9 @@ def parse(
         if chosen[name] not in allowed:
             source = " in SLANG_INDUCTOR_TARGET" if name == "target" and name not in given else ""
             raise _reject(name, chosen[name], allowed, f"Use one of {', '.join(allowed)}{source}.")
-    if not isinstance(chosen.get("resident_weights", False), bool):
-        raise OptionError(f"resident_weights is True or False, not {chosen['resident_weights']!r}.")
+    for name in ("resident_weights", "check_kernels"):
+        if not isinstance(chosen.get(name, False), bool):
+            raise OptionError(f"{name} is True or False, not {chosen[name]!r}.")
     if chosen["vulkan_device"] is not None:
         chosen["vulkan_device"] = str(chosen["vulkan_device"])
     return Options(**chosen), for_inductor

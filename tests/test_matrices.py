@@ -21,7 +21,7 @@ from slang_inductor.codegen.tiles import choice
 drawing = settings(
     max_examples=int(os.environ.get("MATRIX_EXAMPLES", "4")), phases=[Phase.generate]
 )
-# Of the largest element, or of the inputs' scale: a few roundings of the result, or of attention's weights.
+# A few roundings, as a share of the largest element or of the inputs' scale.
 ERRORS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # Float16 takes cooperative matrices on lavapipe, and bfloat16 plain arithmetic.
 dtypes = pytest.mark.parametrize("dtype", ERRORS, ids=str)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import present, run_python, whole
 from torch._inductor.utils import fresh_cache
 
+from slang_inductor import ir
 from slang_inductor.codegen import heuristics
 from slang_inductor.codegen.schedule import IllegalSchedule, Schedule, can_split
 from slang_inductor.ir import Range
@@ -194,12 +195,17 @@ def test_a_chained_scan(gpu, monkeypatch, shape, dtype):
 
 
 def test_a_sum_that_also_transposes_follows_its_stores(gpu):
-    def fn(x):
-        turned = (x * 2).permute(0, 2, 1).contiguous()
-        return turned, turned.sum((0, 1))
-
-    [kernel] = gpu.check(fn, whole(6, 40, 64), exact=True).kernels
-    assert "lanes along x" in kernel.schedule
+    new, row, column = ir.Builder(), ir.Index.of("row"), ir.Index.of("column")
+    dtype = ir.DType.FLOAT32
+    value = new.add(ir.Load(dtype, "in0", row * 64 + column))
+    [total] = new.fields(ir.Reduce((dtype,), "sum", (value,)))
+    new.effects += [
+        ir.Store(dtype, "out0", column * 240 + row, value),
+        ir.Store(dtype, "out1", row, total, scope=ir.Scope.ROW),
+    ]
+    axes = [ir.Axis("row", ir.Index.of(240))], [ir.Axis("column", ir.Index.of(64))]
+    schedule = heuristics.choose(new.finish("turning", *axes), {}, gpu.runtime.capabilities)
+    assert schedule.lanes_along == "x" and schedule.steps >= 4
 
 
 def test_a_row_of_three_subgroups(gpu):

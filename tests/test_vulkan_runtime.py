@@ -22,6 +22,7 @@ def two_kernels(x):
 
 
 def usage(vulkan):
+    gc.collect()  # An earlier test's garbage may hold a file.
     device = vulkan.runtime
     blocks = [id(block) for pool in (device.heaps, device.lasting) for block in pool.blocks]
     return blocks, device.reserved, len(os.listdir("/proc/self/fd"))

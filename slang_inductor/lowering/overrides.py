@@ -11,6 +11,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND
 from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.expressions import supports
+from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import DType
 from slang_inductor.lowering import calls, context, pooling
 from slang_inductor.lowering.dtypes import DTYPES
@@ -28,6 +29,11 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Returns None to leave the op to Inductor."""
     if isinstance(target, torch._ops.HigherOrderOperator) and target.name() in _CONTROL_FLOW:
         V.graph.disable_cudagraphs_reason = f"{target.name()} decides on the host"
+    if isinstance(target, torch._ops.HigherOrderOperator) and target.name().startswith("flex_"):
+        raise UnsupportedError(
+            f"{target.name()} needs one of Inductor's own kernel templates. Use "
+            "scaled_dot_product_attention, or compile that part with backend='inductor'."
+        )
     if not isinstance(target, torch._ops.OpOverload):
         return None
     if target.namespace == "slang_inductor":

@@ -16,7 +16,7 @@ _MOST_WINDOWS = 64  # A kernel spells out each one that may cover an element.
 
 
 def adaptive_average_gradient(gradient: Any, x: Any) -> Any:
-    """Window o of an axis runs from floor(o * inputs / outputs) to the ceiling of the next start."""
+    """Window o of an axis runs from floor(o * inputs / outputs) to the next start's ceiling."""
     rank = 3 if "3d" in V.graph.current_node.target.name() else 2
     guard = V.graph.sizevars.guard_int
     axes = [

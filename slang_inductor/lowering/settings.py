@@ -45,9 +45,8 @@ _FOR_VULKAN = {
     "realize_opcount_threshold": 30,
     "realize_acc_reads_threshold": 8,
     "disable_padding_cpu": False,
-    # And these for vendor libraries.
+    # And this by timing cuBLAS.
     "shape_padding": False,
-    "layout_optimization": False,
 }
 
 _REQUIRED_FOR_VULKAN = {
@@ -70,6 +69,7 @@ def inductor_settings(
                 f"option {name} to be {required[name]!r}. Leave the option out."
             )
     preferred = _PREFERRED | (_FOR_VULKAN if on_vulkan else {})
-    if options.mode in ("reduce-overhead", "max-autotune") and device.type == "cuda":
+    replays = options.mode in ("reduce-overhead", "max-autotune") and not options.check_kernels
+    if replays and device.type == "cuda":
         preferred["triton.cudagraphs"] = True
     return compat.known_settings({**preferred, **given, **required})

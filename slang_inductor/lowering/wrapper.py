@@ -57,7 +57,8 @@ class Module:
         self._header.splice(_PREAMBLE)
         compilation = context.current()
         tunes = compilation.options.mode.startswith("max-autotune")
-        policy = Policy(tunes, deterministic=torch.are_deterministic_algorithms_enabled())
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        policy = Policy(tunes, deterministic, compilation.options.check_kernels)
         self._header.writeline(f"slang_graph = slang.Graph({compilation.kind!r}, slang.{policy!r})")
         self._twin = Graph(compilation.kind, policy)
         self._names: dict[str, str] = {}

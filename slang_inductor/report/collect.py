@@ -1,11 +1,15 @@
 """Builds a report by watching one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from slang_inductor import calling
 from slang_inductor.codegen.program import Program
+from slang_inductor.report import timing
 from slang_inductor.report.model import (
+    BufferReport,
     FallbackReport,
     GraphReport,
     KernelReport,
@@ -14,7 +18,8 @@ from slang_inductor.report.model import (
 )
 from slang_inductor.runtime.graph import Graph
 from slang_inductor.runtime.observer import Observer, observing
-from slang_inductor.runtime.variants import Variants
+from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.tuning.site import Site
 
 if TYPE_CHECKING:
     from slang_inductor.runtime.vulkan.layout import Layout
@@ -26,6 +31,7 @@ class Collector(Observer):
         self._graphs: dict[Graph, GraphReport] = {}
         self._kernels: dict[tuple[Variants, object], KernelReport] = {}
         self._current = GraphReport("")
+        self._first_step = 0
 
     def graph(self, graph: Graph) -> None:
         if graph not in self._graphs:
@@ -56,10 +62,66 @@ class Collector(Observer):
         self._kernels[key].calls += 1
 
     def region(self, layout: "Layout", index: int, bytes_in: int, bytes_out: int) -> None:
-        graph, kernels = self._current, len(layout.segment.plan.regions[index].ops)
-        graph.regions.append(RegionReport(kernels, bytes_in, bytes_out))
+        graph, ops = self._current, layout.segment.plan.regions[index].ops
+        # A later segment's steps follow those of the one before.
+        if index == 0:
+            self._first_step = max((each.steps.stop for each in graph.regions), default=0)
+            buffers = _buffers(layout, self._first_step)
+            graph.buffers += buffers
+            planned = [each for each in buffers if each.name in layout.segment.plan.lifetimes]
+            graph.planned_bytes = max(graph.planned_bytes, _peak(planned))
+        steps = range(self._first_step + ops.start, self._first_step + ops.stop)
+        graph.regions.append(RegionReport(len(ops), bytes_in, bytes_out, steps))
         graph.heap_bytes = max(graph.heap_bytes, sum(layout.heap.chunks))
         graph.live_bytes = max(graph.live_bytes, layout.heap.peak)
+
+
+def _buffers(layout: "Layout", first_step: int) -> list[BufferReport]:
+    regions, chunks = layout.segment.plan.regions, layout.heap.chunks
+    copied_in = {name for region in regions for name in region.copy_in}
+    copied_back = {name for region in regions for name in region.copy_out}
+    return [
+        BufferReport(
+            name,
+            len(window),
+            sum(chunks[:base]) + origin + window.start,
+            range(
+                first_step + layout.lifetimes[name].start, first_step + layout.lifetimes[name].stop
+            ),
+            name in copied_in,
+            name in copied_back,
+        )
+        for name, (base, origin, window) in layout.places.items()
+        if base < len(chunks)
+    ]
+
+
+def _peak(buffers: Sequence[BufferReport]) -> int:
+    starts = ((each.steps.start, each.bytes) for each in buffers)
+    stops = ((each.steps.stop, -each.bytes) for each in buffers)
+    return max(itertools.accumulate((change for _, change in sorted([*starts, *stops])), initial=0))
+
+
+class _Timer(Collector):
+    inspects = True
+    splits_batches = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._figures: dict[tuple[Variants, object], tuple[float, int]] = {}
+
+    @contextlib.contextmanager
+    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+        if kernel.policy.tunes and variant.untuned:
+            variant.tune(site)
+        if (key := (kernel, variant.program.schedule)) not in self._figures:
+            self._figures[key] = timing.seconds(site, variant.program), timing.bytes_moved(site)
+        yield
+
+    def launch(self, kernel: Variants, program: Program) -> None:
+        super().launch(kernel, program)
+        if (key := (kernel, program.schedule)) in self._figures and key in self._kernels:
+            self._kernels[key].seconds, self._kernels[key].bytes = self._figures[key]
 
 
 def explain(
@@ -70,6 +132,6 @@ def explain(
     If a result requires gradients the backward runs too, and leaves every `.grad` as it was.
     """
     compiled = calling.compiled(fn, options)
-    with observing(Collector()) as collector:
+    with observing(_Timer()) as collector:
         calling.backward(compiled(*args, **kwargs))
     return collector.report

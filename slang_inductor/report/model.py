@@ -1,7 +1,11 @@
 """The report that `explain` returns."""
 
 import collections
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from slang_inductor.report import page
 
 
 @dataclass
@@ -17,6 +21,10 @@ class KernelReport:
     source: str
     """Its Slang: one shader, or several if a reduction is split."""
     calls: int = 0
+    seconds: float | None = None
+    """The device's time for one call. There is none for a batch, as in an optimizer."""
+    bytes: int | None = None
+    """What that call reads and writes."""
 
 
 @dataclass
@@ -33,6 +41,20 @@ class RegionReport:
     kernels: int
     bytes_to_device: int
     bytes_from_device: int
+    steps: range = range(0)
+    """Which of the graph's kernels and ATen calls it has, in the order in which they run."""
+
+
+@dataclass
+class BufferReport:
+    """One buffer in Vulkan's heap."""
+
+    name: str
+    bytes: int
+    offset: int
+    steps: range
+    copied_in: bool
+    copied_back: bool
 
 
 @dataclass
@@ -46,6 +68,9 @@ class GraphReport:
     """The Vulkan memory that a call takes, beside resident weights and saved tensors."""
     live_bytes: int = 0
     """The largest sum of buffers in that heap that are live together."""
+    planned_bytes: int = 0
+    """The same without padding and without the schedules' scratch memory."""
+    buffers: list[BufferReport] = field(default_factory=list)
 
 
 @dataclass(repr=False)
@@ -66,6 +91,13 @@ class Report:
     @property
     def regions(self) -> list[RegionReport]:
         return [region for graph in self.graphs for region in graph.regions]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML page, which needs no other file."""
+        Path(path).write_text(page.document(self), "utf-8", "backslashreplace")
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
 
     def __repr__(self) -> str:
         lines = [f"On {'; '.join([name, *notes])}" for name, notes in self.devices.items()]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from slang_inductor.codegen.capabilities import SERIAL
 from slang_inductor.codegen.program import Dispatch
@@ -66,7 +67,11 @@ class CpuDevice(DirectDevice):
         run_packed = self.bind_packed(function, [groups], [1], elements)
 
         def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
-            run_packed(pack(*addresses, *values))
+            if profiler._is_profiler_enabled:
+                with profiler.record_function(kernel.name):
+                    run_packed(pack(*addresses, *values))
+            else:
+                run_packed(pack(*addresses, *values))
 
         def run_checked(addresses: Sequence[int], values: Sequence[Any]) -> None:
             status = ctypes.c_uint32()

@@ -18,6 +18,9 @@ from slang_inductor.errors import KernelAssertionError, KernelIndexError
 from slang_inductor.ir import DType, Kernel
 from slang_inductor.toolchain.base import Toolchain
 
+# Where Inductor logs the wrapper, so that TORCH_LOGS=output_code shows both.
+_output_code = torch._logging.getArtifactLogger("torch._inductor.codecache", "output_code")
+
 _SCALAR_FORMATS = {DType.FLOAT32: "f4x", DType.FLOAT64: "d", DType.UINT64: "Q"}
 
 
@@ -53,6 +56,7 @@ class Device(abc.ABC):
             for shader in shaders:
                 known = self._loading.get(shader)
                 if known is None or (known.done() and known.exception()):
+                    _output_code.debug("Slang for %s:\n%s", self.target, shader.source)
                     pool = _compilers(os.getpid())
                     self._loading[shader] = pool.submit(self._build_and_load, shader)
                 futures.append(self._loading[shader])

@@ -12,7 +12,7 @@ from slang_inductor.codegen.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.program import Dispatch, Program, generate
 from slang_inductor.ir import Kernel, Range
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.observer import announce, inspecting, observers
+from slang_inductor.runtime.observer import announce, observers, splitting_batches
 from slang_inductor.runtime.variants import ALIGNED, Policy, Variants, size_class
 from slang_inductor.tuning.site import Site
 
@@ -85,7 +85,8 @@ class Launcher(Variants):
             if len(self._runs) == _REMEMBERED_SIZES or variant.program is not before:
                 self._runs.clear()
             run = self.bind(variant.program, sizes)
-            if self.device.can_wait or not (self.policy.tunes and variant.untuned):
+            awaits_tuning = self.policy.tunes and variant.untuned and not self.device.can_wait
+            if not (awaits_tuning or self.policy.checks):
                 aligned = _gcd(WIDEST_ACCESS, *site.addresses) == WIDEST_ACCESS
                 self._runs[sizes if aligned else (sizes, misaligned)] = run
             run(site.addresses, site.values)
@@ -160,7 +161,7 @@ class BatchLauncher(Launcher):
         kernel, addresses = self.kernel, [*map(_address_of, tensors)]
         widths = len(kernel.buffers), len(kernel.sizes), len(kernel.scalars)
         count = len(tensors) // widths[0]
-        if observers and inspecting():
+        if self.policy.checks or (observers and splitting_batches()):
             for at in range(count):
                 parts = zip((tensors, sizes, scalars), widths, strict=True)
                 super().launch(*(each[at * width : (at + 1) * width] for each, width in parts))
@@ -212,11 +213,16 @@ class _DirectSite(Site):
         self.addresses = [*map(_address_of, tensors)]
         self.sizes, self.values = sizes, sizes + scalars
 
-    def _elements(self, buffer: str) -> torch.Tensor:
+    def reach(self, buffer: str) -> range:
         tensor = self._tensors[buffer]
+        origin = tensor.storage_offset() * tensor.element_size()
+        whole = range(-origin, tensor.untyped_storage().nbytes() - origin)
+        return self._launcher.reach(buffer, self.sizes, whole)
+
+    def _elements(self, buffer: str) -> torch.Tensor:
+        tensor, part = self._tensors[buffer], self.reach(buffer)
         storage, itemsize = tensor.untyped_storage(), self.kernel.buffers[buffer].itemsize
         origin = tensor.storage_offset() * tensor.element_size()
-        part = self._launcher.reach(buffer, self.sizes, range(-origin, storage.nbytes() - origin))
         # A tensor of its own, so that writing to it leaves the version of the user's as it was.
         alias = torch.empty(0, dtype=self.dtype(buffer), device=tensor.device)
         first = (origin + part.start) // itemsize if part else 0
@@ -230,9 +236,6 @@ class _DirectSite(Site):
         return self._launcher.device.seconds(
             lambda: run(self.addresses, self.values), prepare, repeats
         )
-
-    def size(self, buffer: str) -> int:
-        return len(self._elements(buffer))
 
     def read(self, buffer: str, elements: range) -> torch.Tensor:
         return self._elements(buffer)[elements.start : elements.stop]

@@ -75,7 +75,7 @@ class Graph:
         return Variants(device, hints, kernel, self._policy)
 
     def batch(self, device: DirectDevice, sizes: tuple[int, ...], kernel: Kernel) -> Variants:
-        return BatchLauncher(device, sizes, kernel, Policy())
+        return BatchLauncher(device, sizes, kernel, Policy(checks=self._policy.checks))
 
     def segment(self, device: "VulkanDevice", segment: Segment) -> "Runner":
         from slang_inductor.runtime.vulkan.runner import Runner

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from slang_inductor.codegen.program import Program
+from slang_inductor.debugging.check import checking
 from slang_inductor.runtime.variants import Variant, Variants
 from slang_inductor.tuning.site import Site
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 class Observer:
     inspects = False
     """Whether it needs to stop at each kernel, which makes calls slow."""
+    splits_batches = True
+    """If it inspects, whether kernels that would share a launch get one each."""
     tunes = False
 
     def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
@@ -53,6 +56,10 @@ def inspecting() -> bool:
     return any(observer.inspects for observer in observers)
 
 
+def splitting_batches() -> bool:
+    return any(observer.inspects and observer.splits_batches for observer in observers)
+
+
 @contextlib.contextmanager
 def announce(kernel: Variants, variant: Variant, site: Site | None) -> Iterator[None]:
     """Surrounds a launch that is not on the fast path. There is no site where we cannot stop."""
@@ -63,6 +70,8 @@ def announce(kernel: Variants, variant: Variant, site: Site | None) -> Iterator[
                     inspections.enter_context(observer.inspect(kernel, variant, site))
             if kernel.policy.tunes and variant.untuned:
                 variant.tune(site)
+            if kernel.policy.checks:
+                inspections.enter_context(checking(site, variant.program.schedule))
         yield
     for observer in observers:
         observer.launch(kernel, variant.program)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 
 from slang_inductor.codegen.program import AnySchedule, Program, choose, generate
@@ -15,8 +14,6 @@ from slang_inductor.tuning import records
 from slang_inductor.tuning.candidates import candidates
 from slang_inductor.tuning.search import Outcome, search
 from slang_inductor.tuning.site import Site
-
-_log = logging.getLogger(__name__)
 
 # Enough for a 16-byte access to 16-bit floats.
 _USEFUL_DIVISOR = 8
@@ -34,6 +31,8 @@ class Policy:
     tunes: bool = False
     """Whether a first launch searches for a schedule."""
     deterministic: bool = False
+    checks: bool = False
+    """Whether every launch is compared with a reference."""
 
 
 class Variant:
@@ -79,8 +78,6 @@ class Variant:
             self._built[schedule] = generate(
                 self._kernel, self._sizes, capabilities, self._misaligned, schedule
             )
-            for dispatch in self._built[schedule].dispatches:
-                _log.debug("%s\n%s", schedule, dispatch.shader.source)
         return self._built[schedule]
 
     def candidates(self) -> list[AnySchedule]:

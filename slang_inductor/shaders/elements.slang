@@ -119,7 +119,8 @@ public struct BFloat : IElement
     static uint rounded(float value)
     {
         let bits = asuint(value);
-        return select(value != value, 0x7fc00000u, bits + 0x7fff + (bits >> 16 & 1));
+        let nearest = bits + 0x7fff + (bits >> 16 & 1);
+        return value != value ? 0x7fc00000u : nearest;
     }
 
     public override static uint encodePair(float first, float second)

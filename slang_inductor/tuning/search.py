@@ -73,18 +73,21 @@ def search(
     return Outcome(best, best_seconds, default_seconds)
 
 
-def agrees(site: Site, buffer: str, expected: torch.Tensor) -> bool:
+def close_elements(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
     """Up to the rounding that another order of summing brings, which scales with the largest."""
-    tolerance = _TOLERANCES.get(expected.dtype)
+    close = actual == expected
+    if (tolerance := _TOLERANCES.get(expected.dtype)) and len(expected):
+        scale = expected.abs().nan_to_num(0, 0).amax()
+        close |= (actual - expected).abs() <= tolerance * scale
+        close |= actual.isnan() & expected.isnan()
+    return close
+
+
+def agrees(site: Site, buffer: str, expected: torch.Tensor) -> bool:
     verdict = torch.ones((), dtype=torch.bool, device=expected.device)
     for start in range(0, len(expected), _PIECE):
         wanted = expected[start : start + _PIECE]
-        actual = site.read(buffer, range(start, start + len(wanted)))
-        close = actual == wanted
-        if tolerance:
-            scale = wanted.abs().nan_to_num(0, 0).amax()
-            close |= ((actual - wanted).abs() <= tolerance * scale) | (
-                actual.isnan() & wanted.isnan()
-            )
-        verdict &= close.all()
+        verdict &= close_elements(
+            site.read(buffer, range(start, start + len(wanted))), wanted
+        ).all()
     return bool(verdict)

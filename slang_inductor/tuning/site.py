@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -11,6 +12,8 @@ from slang_inductor.ir import Kernel
 
 class Site(abc.ABC):
     kernel: Kernel
+    values: tuple[Any, ...]
+    """The kernel's sizes, and then its scalars."""
 
     @abc.abstractmethod
     def run(self, program: Program) -> None: ...
@@ -20,8 +23,8 @@ class Site(abc.ABC):
         """The device's own time for each run. `prepare` comes before each, and is not timed."""
 
     @abc.abstractmethod
-    def size(self, buffer: str) -> int:
-        """How many elements the kernel can reach. The two methods below count from the first."""
+    def reach(self, buffer: str) -> range:
+        """The bytes that the kernel can reach. `read` and `write` count from the first."""
 
     @abc.abstractmethod
     def read(self, buffer: str, elements: range) -> torch.Tensor:
@@ -29,6 +32,17 @@ class Site(abc.ABC):
 
     @abc.abstractmethod
     def write(self, buffer: str, content: torch.Tensor) -> None: ...
+
+    def first(self, buffer: str) -> int:
+        return self.reach(buffer).start // self.kernel.buffers[buffer].itemsize
+
+    def size(self, buffer: str) -> int:
+        return len(self.reach(buffer)) // self.kernel.buffers[buffer].itemsize
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        names = self.kernel.parameters[len(self.kernel.buffers) :]
+        return dict(zip(names, self.values, strict=True))
 
     def dtype(self, buffer: str) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, str(self.kernel.buffers[buffer]))

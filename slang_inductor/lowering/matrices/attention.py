@@ -18,7 +18,7 @@ from slang_inductor.lowering import context
 from slang_inductor.lowering.axes import NamedAxes
 from slang_inductor.lowering.elementwise import Ref
 from slang_inductor.lowering.handler import KernelHandler
-from slang_inductor.lowering.matrices.operands import Operand, Position
+from slang_inductor.lowering.matrices.operands import Operand, Position, credit_current_op
 
 _ALTERED = 2048  # As in attention/scores.slang.
 # Beyond this, the gradients of a key and of a value do not fit in registers together.
@@ -60,6 +60,7 @@ class AttentionNode(ir.TemplateBuffer):
         """`layouts` has one or two of the results, by their place among the IR's fields."""
         (first, layout), *more = layouts.items()
         super().__init__(layout, [], None)
+        credit_current_op(self)
         self._call, self._part = call, part
         self._results = {first: self} | {at: _SecondResult(self, each) for at, each in more}
         *heads, queries, depth = call.query.size

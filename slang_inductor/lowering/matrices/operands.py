@@ -8,6 +8,7 @@ import torch
 from torch._inductor import ir
 from torch._inductor.virtualized import V, ops
 from torch.utils import _pytree as pytree
+from torch.utils._ordered_set import OrderedSet
 
 from slang_inductor.lowering import context
 
@@ -35,6 +36,11 @@ def _dtype_in_memory(node: Any) -> torch.dtype:
     return dtype
 
 
+def credit_current_op(buffer: ir.Buffer) -> None:
+    """Inductor would add the ops that made its operands, which have kernels of their own."""
+    buffer.origins = OrderedSet([V.graph.current_node])
+
+
 def summed(
     ranges: Position, depth: Position, factors: Callable[[Position, Position], tuple[Any, Any]]
 ) -> Any:
@@ -53,4 +59,5 @@ def summed(
     if isinstance(result.data.data, ir.Reduction):  # A short sum is unrolled, and fuses freely.
         context.current().products.add(result.realize())
         result.data.data.freeze_layout()
+        credit_current_op(result.data.data)
     return result

@@ -111,13 +111,13 @@ class Adapter:
             self.max_threads,
             self.processors,
             shared_bytes=self.shared_bytes,
-            fragments=self.fragments,
+            fragments=self.fragments if self.subgroup_size > 1 else (),
             converts_sums="cooperativeMatrixConversions" in self.features,
         )
 
     @property
     def workarounds(self) -> list[str]:
-        multiplied = {fragment.dtype for fragment in self.fragments}
+        multiplied = {fragment.dtype for fragment in self.capabilities.fragments}
         had = {
             "float64 ops go to ATen": self.has_float64,
             "8- and 16-bit stores are emulated": self.features >= _SMALL_STORAGE,
@@ -218,7 +218,7 @@ def _describe(instance: Any, handle: Any) -> Adapter:
         allocation_limit=min(v11.maxMemoryAllocationSize, buffers.maxBufferSize or 2**64),
         tick_seconds=limits.timestampPeriod * 1e-9,
         shared_bytes=limits.maxComputeSharedMemorySize,
-        fragments=matrices.fragments(instance, handle, features) if has_subgroups else (),
+        fragments=matrices.fragments(instance, handle, features),
         float_controls=FloatControls(
             specials=widths(
                 "SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL

@@ -245,6 +245,7 @@ def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | N
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         if adapter.kind == "software" and not probes.runs_long_loops(device):
             return None
-        usable = tuple(each for each in adapter.fragments if probes.holds_sums_once(device, each))
+        offered = adapter.capabilities.fragments
+        usable = tuple(each for each in offered if probes.holds_sums_once(device, each))
     device.capabilities = dataclasses.replace(device.capabilities, fragments=usable)
     return device

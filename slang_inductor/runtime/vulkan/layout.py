@@ -38,7 +38,7 @@ class Layout:
         views = {at: self._resolve(at, copied) for at in segment.steps}
 
         windows = {}
-        lifetimes = dict(segment.plan.lifetimes)
+        self.lifetimes = lifetimes = dict(segment.plan.lifetimes)
         for name in lifetimes:
             extent = self.extents[name]
             if name in self.written and not segment.extents[name].dense:
@@ -66,6 +66,7 @@ class Layout:
         device.load([shader for call in self.calls.values() for shader in call.program.shaders])
         regions = segment.plan.regions
         self.tables = [tabulate(device, map(self.calls.__getitem__, each.ops)) for each in regions]
+        self.checks = any(step.kernel.policy.checks for step in segment.steps.values())
         self.awaits_tuning = any(
             step.kernel.policy.tunes and self.variants[at].untuned
             for at, step in segment.steps.items()

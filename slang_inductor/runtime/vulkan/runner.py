@@ -1,11 +1,13 @@
 """Carries out a segment's plan. A wrapper calls `begin`, `run` for each region, and `end`."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from slang_inductor.planning.copies import Region
 from slang_inductor.runtime.observer import announce, inspecting, observers
@@ -20,6 +22,7 @@ from slang_inductor.runtime.vulkan.transport import Transfer, Work
 from slang_inductor.stats import totals
 
 _REMEMBERED_LAYOUTS = 128
+_UNSEEN = contextlib.nullcontext()
 
 
 class _Instance:
@@ -146,12 +149,12 @@ class Frame:
             for name in segment.saved:
                 if transfer := downloads.pop(name, None):
                     residency.save(device, transfer)
-        if layout.awaits_tuning or (observers and inspecting()):
+        if layout.awaits_tuning or layout.checks or (observers and inspecting()):
             self._run_singly(region, [*uploads.values()], [*downloads.values()], scalars)
         else:
             fill = functools.partial(table.fill, self._addresses, scalars)
             work = Work(self._instance.recordings[index], fill, table.checked)
-            with device.turn():
+            with self._in_profile(region), device.turn():
                 device.transport.run([*uploads.values()], work, [*downloads.values()])
             for observer in observers:
                 for at in region.ops:
@@ -162,6 +165,15 @@ class Frame:
             observer.region(layout, index, *moved)
         if table.checked and not device.side.asynchronous:
             device.raise_failure()
+
+    def _in_profile(self, region: Region) -> contextlib.AbstractContextManager:
+        """The profiler cannot see into a submit, so its kernels are marks before it."""
+        if not profiler._is_profiler_enabled:
+            return _UNSEEN
+        for at in region.ops:
+            with profiler.record_function(self._segment.steps[at].kernel.kernel.name):
+                pass
+        return profiler.record_function("vulkan_submit")
 
     def _run_singly(
         self,

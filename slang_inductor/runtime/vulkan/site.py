@@ -28,6 +28,7 @@ class VulkanSite(Site):
         self.kernel, self._device, self._call = kernel.kernel, device, call
         self._bases, self._scalars = bases, scalars
         sizes = tuple(call.sizes.values())
+        self.values = (*sizes, *scalars)
         self._reach = {
             name: kernel.reach(name, sizes, call.places[name].window)
             for name in self.kernel.buffers
@@ -75,8 +76,8 @@ class VulkanSite(Site):
                 run()
         return seconds
 
-    def size(self, buffer: str) -> int:
-        return len(self._reach[buffer]) // self.kernel.buffers[buffer].itemsize
+    def reach(self, buffer: str) -> range:
+        return self._reach[buffer]
 
     def read(self, buffer: str, elements: range) -> torch.Tensor:
         content = torch.empty(

@@ -1,0 +1,105 @@
+"""Compares the backend with eager on one target.
+
+suites:
+  ops    the OpInfo database in the installed torch: each op in each of six dtypes is a case
+  fuzz   drawn programs, each of which is a case; one that fails is shrunk
+
+Verdicts are appended to the log as they come, and a run skips the cases that are in it. A case that
+takes its process down counts as crashed. The exit status is 1 if a case is wrong or crashed, or if
+a drawn program raised.
+"""
+
+import argparse
+import multiprocessing
+import random
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from conformance import journal, summary
+from conformance.settings import Settings
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m conformance",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suite", choices=["ops", "fuzz"])
+    add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
+    add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
+    add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")
+    add("--programs", type=int, default=2000, help="default: %(default)s")
+    add("--filter", default="", metavar="REGEX", help="run the cases whose name it is found in")
+    add("--slice", type=int, metavar="N", help="run only so many cases, drawn by the seed")
+    add("--seed", type=int, default=0)
+    add("--shard", default="1/1", metavar="I/N", help="run the Ith of N parts; logs concatenate")
+    add("--jobs", type=int, default=1, help="processes")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="for one case")
+    add("--log", type=Path, help="default: build/conformance/SUITE-TARGET-DEVICE.jsonl")
+    return parser
+
+
+def _supervise(settings: Settings, cases: list[str]) -> None:
+    while pending := journal.pending(settings.log, cases):
+        worker = multiprocessing.get_context("spawn").Process(
+            target=journal.work, args=(settings, pending), daemon=True
+        )
+        worker.start()
+        worker.join()
+        if journal.pending(settings.log, cases) == pending:
+            sys.exit("A worker stopped before its first case.")
+
+
+def main() -> int:
+    parser = _parser()
+    flags = parser.parse_args()
+    shard = re.fullmatch(r"([1-9]\d*)/(\d+)", flags.shard)
+    if not shard or int(shard[1]) > int(shard[2]):
+        parser.error("--shard is I/N, with I from 1 to N")
+    if min(flags.jobs, flags.samples, flags.programs) < 1:
+        parser.error("--jobs, --samples and --programs must be positive")
+    try:
+        selects = re.compile(flags.filter).search
+    except re.error as error:
+        parser.error(f"--filter is not a regular expression: {error}")
+    device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
+    log = flags.log or Path("build", "conformance", f"{flags.suite}-{flags.target}-{device}.jsonl")
+    settings = Settings(
+        flags.suite,
+        flags.target,
+        device,
+        flags.samples,
+        flags.programs,
+        flags.seed,
+        flags.timeout,
+        log,
+    )
+
+    from slang_inductor.commands.doctor import examine
+
+    if problem := examine(flags.target, device).problem:
+        parser.error(problem)
+    cases = [*filter(selects, settings.module.cases(settings))]
+    if not cases:
+        parser.error(f"no case matches {flags.filter!r}")
+    # Shuffled, so that any part, and a run that is cut short, is a fair sample.
+    random.Random(flags.seed).shuffle(cases)
+    cases = cases[: flags.slice][int(shard[1]) - 1 :: int(shard[2])]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor(flags.jobs) as pool:
+        shares = (cases[at :: flags.jobs] for at in range(flags.jobs))
+        [*pool.map(_supervise, [settings] * flags.jobs, shares)]
+
+    verdicts = journal.read(log)
+    chosen = {case: verdicts[case] for case in sorted(cases)}
+    print(summary.render(chosen, settings))
+    faults = {"wrong", "crashed", *["raised"] * (flags.suite == "fuzz")}
+    return int(any(verdict.outcome in faults for verdict in chosen.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,15 @@
+"""The ops whose results cannot be compared, or may differ from eager's, each with its reason."""
+
+import torch
+
+_UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+
+NOT_COMPARABLE = dict.fromkeys(_UNINITIALISED.split(), "its result is uninitialised memory")
+
+# For each reason: ops, or single cases. They count against the share that matches.
+_MAY_DIFFER: dict[str, list[str]] = {}
+
+
+def reason(name: str, dtype: torch.dtype) -> str | None:
+    names = {name, f"{name} {str(dtype).removeprefix('torch.')}"}
+    return next((why for why, cases in _MAY_DIFFER.items() if names.intersection(cases)), None)

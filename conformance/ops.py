@@ -1,0 +1,162 @@
+"""PyTorch's OpInfo samples: float32 forward and backward, and five more dtypes forward.
+
+The tolerances are those of Inductor's own OpInfo test, without its looser ones for single ops. As
+there, a 16-bit result may match eager's in float32 instead, and here a float32 one eager's in
+float64. Random ops draw through ATen, so that they can be compared.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import random
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor import config, metrics
+from torch._inductor.graph import GraphLowering
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import slang_inductor as si
+from conformance import exceptions
+from conformance.settings import OUTCOMES, Settings, Verdict, first_line
+
+_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "bool")
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+_FLOAT32_TOLERANCE = {"rtol": 1.3e-5, "atol": 1.5e-5}
+_OPS = {op.full_name: op for op in op_db}
+
+
+def cases(settings: Settings) -> list[str]:
+    return [
+        f"{name} {dtype}"
+        for name, op in _OPS.items()
+        for dtype in _DTYPES
+        if getattr(torch, dtype) in op.supported_dtypes(settings.device)
+    ]
+
+
+def _run(function: Callable[..., Any], arguments: Any) -> list[Any]:
+    """The results, the arguments as it left them, and their gradients."""
+    torch.manual_seed(0)
+    results = pytree.tree_leaves(function(*arguments))
+    tensors = [each for each in pytree.tree_leaves(arguments) if torch.is_tensor(each)]
+    inputs = [each for each in tensors if each.requires_grad]
+    outputs = [each for each in results if getattr(each, "requires_grad", False)]
+    gradients: Any = ()
+    if inputs and outputs:
+        draws = torch.Generator().manual_seed(0)
+        weights = [torch.randn(each.shape, generator=draws).to(each) for each in outputs]
+        weights = [w / w.norm() for w in weights]
+        gradients = torch.autograd.grad(outputs, inputs, weights, materialize_grads=True)
+    return [*results, *tensors, *gradients]
+
+
+def _copied(arguments: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:
+    def one(leaf: Any) -> Any:
+        if not torch.is_tensor(leaf):
+            return dtypes.get(leaf, leaf) if isinstance(leaf, torch.dtype) else leaf
+        twin = (
+            copy.deepcopy(leaf.detach()) if leaf.layout == torch.strided else leaf.detach().clone()
+        )
+        return twin.to(dtypes.get(leaf.dtype, leaf.dtype)).requires_grad_(leaf.requires_grad)
+
+    return pytree.tree_map(one, arguments)
+
+
+def _compare(actual: list[Any], expected: list[Any], exact: Callable[[], list[Any]]) -> None:
+    assert len(actual) == len(expected), "another number of results"
+    for at, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        if not torch.is_tensor(wanted):
+            assert got == wanted or (got != got and wanted != wanted), f"{got} for {wanted}"
+            continue
+        tolerance = _FLOAT32_TOLERANCE if wanted.dtype.to_real() == torch.float32 else {}
+        close = functools.partial(torch.testing.assert_close, got, equal_nan=True, **tolerance)
+        try:
+            close(wanted)
+        except AssertionError as difference:
+            try:
+                close(exact()[at].to(wanted.dtype))
+            except Exception:
+                raise difference from None
+
+
+def _inductor_generates(function: Callable[..., Any], arguments: Any) -> bool:
+    """Stops it before its own compilers start."""
+
+    def generate(graph: GraphLowering) -> None:
+        graph.codegen()
+        raise InterruptedError
+
+    torch.compiler.reset()
+    metrics.reset()
+    with (
+        mock.patch.object(GraphLowering, "compile_to_module", generate),
+        config.patch(fallback_random=True, fx_graph_cache=False),
+        contextlib.suppress(Exception),
+    ):
+        torch.compile(function)(*arguments)
+    return metrics.generated_kernel_count > 0
+
+
+def _judge_sample(op: Any, sample: Any, dtype: torch.dtype, settings: Settings) -> Verdict:
+    operator = op.get_op()
+    # OpInfo's wrapper seeds the generator, which a graph cannot do. `_run` does it instead.
+    unseeded = mock.patch.dict(
+        getattr(operator, "__globals__", {}), wrapper_set_seed=lambda op, *a, **k: op(*a, **k)
+    )
+
+    def function(args: Any, kwargs: Any) -> Any:
+        return operator(*args, **kwargs)
+
+    arguments = (sample.input, *sample.args), sample.kwargs
+    with unseeded:
+        try:
+            expected = _run(function, _copied(arguments, {}))
+        except Exception as error:
+            return Verdict("skipped", f"eager raises {first_line(error)}")
+        theirs = dtype is torch.float32 and _inductor_generates(function, _copied(arguments, {}))
+        verdict = functools.partial(Verdict, inductor_generates=theirs)
+        torch.compiler.reset()
+        options = {"target": settings.target, "fallback_random": True}
+        before = si.counters()["launches"]
+        try:
+            compiled = torch.compile(function, backend="slang", options=options)
+            actual = _run(compiled, _copied(arguments, {}))
+        except Exception as error:
+            return verdict("raised", first_line(error))
+        launched = si.counters()["launches"] > before
+        wider = {dtype: _WIDER.get(dtype, dtype)}
+        try:
+            _compare(actual, expected, lambda: _run(function, _copied(arguments, wider)))
+        except AssertionError as difference:
+            reason = exceptions.reason(op.full_name, dtype)
+            outcome = "excepted" if reason else "wrong"
+            return verdict(outcome, reason or first_line(difference), launched)
+    return verdict("kernel" if launched else "fallback", launched=launched)
+
+
+def judge(case: str, settings: Settings) -> Verdict:
+    name, dtype_name = case.split()
+    op, dtype = _OPS[name], getattr(torch, dtype_name)
+    if reason := exceptions.NOT_COMPARABLE.get(name):
+        return Verdict("skipped", reason)
+    trains = dtype is torch.float32 and dtype in op.supported_backward_dtypes(settings.device)
+    torch.manual_seed(settings.seed)
+    samples = [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
+    chosen = random.Random(f"{settings.seed} {case}").sample(
+        samples, min(settings.samples, len(samples))
+    )
+    verdicts = [_judge_sample(op, sample, dtype, settings) for sample in chosen]
+    worst = max(
+        verdicts or [Verdict("skipped", "it has no samples")],
+        key=lambda verdict: [*OUTCOMES].index(verdict.outcome),
+    )
+    return dataclasses.replace(
+        worst,
+        launched=any(each.launched for each in verdicts),
+        inductor_generates=any(each.inductor_generates for each in verdicts),
+    )

@@ -1,0 +1,48 @@
+"""What a run was asked for, and what it finds."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+# From the best to the worst. A case has the worst outcome of its samples.
+OUTCOMES = {
+    "skipped": "not compared",
+    "fallback": "matched through ATen, or with no work to do",
+    "kernel": "matched through our kernels",
+    "excepted": "differed, for a listed reason",
+    "raised": "raised",
+    "crashed": "crashed or hung",
+    "wrong": "wrong",
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    suite: str
+    target: str
+    device: str
+    samples: int
+    programs: int
+    seed: int
+    timeout_seconds: float
+    log: Path
+
+    @property
+    def module(self) -> ModuleType:
+        """It has `cases(settings)` and `judge(case, settings)`."""
+        return importlib.import_module(f"conformance.{self.suite}")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str
+    detail: str = ""
+    launched: bool = False
+    inductor_generates: bool | None = None
+    """Whether Inductor makes a kernel for it, where that was asked."""
+
+
+def first_line(error: BaseException) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    return f"{type(error).__name__}: {' '.join(lines[:3])}"[:400]

@@ -1,0 +1,1 @@
+"""Checks kernels as they run, for the option `check_kernels`."""

@@ -1,0 +1,30 @@
+"""Times a launch where it happens, on its own tensors, and leaves them as they were."""
+
+import statistics
+
+from slang_inductor.codegen.program import Program
+from slang_inductor.stats import uncounted
+from slang_inductor.tuning.site import Site
+
+_REPEATS = 3
+
+
+def seconds(site: Site, program: Program) -> float:
+    with uncounted():
+        updated = {name: site.copy_of(name) for name in site.kernel.reads & site.kernel.writes}
+
+        def restore() -> None:
+            for name, content in updated.items():
+                site.write(name, content)
+
+        try:
+            return statistics.median(site.seconds(program, restore, _REPEATS))
+        finally:
+            restore()
+
+
+def bytes_moved(site: Site) -> int:
+    """Counts each buffer's span once if it is read, and once if it is written."""
+    kernel = site.kernel
+    names = (*kernel.reads, *kernel.writes)
+    return sum(site.size(name) * kernel.buffers[name].itemsize for name in names)

@@ -1,0 +1,1 @@
+"""Regression tests for users' compiled graphs. `docs/regression-tests.md` describes them."""

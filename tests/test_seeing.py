@@ -1,0 +1,96 @@
+"""What shows a user the compiler's work: the report's page, logs, profiles and the kernel check."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import counting, run_python, whole
+from torch._inductor.utils import fresh_cache
+
+import slang_inductor as si
+from slang_inductor.codegen import expressions
+
+
+def stepped(x, total):
+    total.add_(x.sort(0).values.sum(0) * len("</pre><script>alert(1)</script>"))
+    return x.softmax(1)
+
+
+def test_the_page_on_a_cold_and_a_warm_cache(target, tmp_path):
+    pages = []
+    for _ in range(2):
+        torch.compiler.reset()
+        x, total = target.copy([whole(6, 50), torch.zeros(50)])
+        with counting() as counted:
+            report = si.explain(stepped, x, total, options={"target": target.name})
+        assert torch.equal(total, x.sort(0).values.sum(0) * 31)
+        assert counted["launches"] == sum(kernel.calls for kernel in report.kernels)
+        assert all(kernel.seconds > 0 and kernel.bytes >= x.nbytes for kernel in report.kernels)
+        report.save(tmp_path / "page.html")
+        pages.append((tmp_path / "page.html").read_text())
+    assert len({re.sub(r'"number">[\d,.]*', "", page) for page in pages}) == 1
+
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.update([tag, *dict(attributes)])
+    parser.handle_data = texts.append
+    parser.feed(pages[0])
+    assert not tags & {"script", "src", "href", "link"} and ("rect" in tags) == bool(report.regions)
+    shown = "".join(texts)
+    for text in ("<script>alert(1)", report.kernels[0].source, report.fallbacks[0].reason):
+        assert text in shown
+    assert report._repr_html_() in pages[1]
+
+
+def test_buffers_that_live_together_do_not_overlap_in_the_picture(vulkan):
+    x = vulkan.copy(torch.randn(20, 20))
+    [graph] = si.explain(lambda x: (x @ x @ x).softmax(0), x, options={"target": "vulkan"}).graphs
+    assert [sum(b.copied_in for b in graph.buffers), sum(b.copied_back for b in graph.buffers)] == [
+        1,
+        1,
+    ]
+    assert graph.planned_bytes == 3 * x.nbytes
+    for step in graph.regions[0].steps:
+        live = sorted((b.offset, b.offset + b.bytes) for b in graph.buffers if step in b.steps)
+        edges = [edge for pair in live for edge in pair]
+        assert edges == sorted(edges) and edges[-1] <= graph.heap_bytes
+
+
+def test_the_output_code_log_has_the_wrapper_and_the_slang(cpu):
+    code = "import torch; torch.compile(torch.sin, backend='slang')(torch.ones(3))"
+    output = run_python("-c", code, TORCH_LOGS="output_code")
+    assert "def call(" in output and "void slang_sin(" in output
+
+
+def test_kernels_have_their_names_in_a_profile(target):
+    compiled, x = target.compile(lambda x: x.sin() + 1), target.copy(torch.ones(5))
+    compiled(x)
+    with torch.profiler.profile() as profile:
+        compiled(x).cpu()
+    assert "slang_sin_add" in {event.name for event in profile.events()}
+
+
+def varied(x, y, indices):
+    x[1:].mul_(2)
+    summed = torch.zeros_like(y).index_add(0, indices, F.pad(x, (1, -1)).half().float())
+    scattered = y.index_put((indices,), x[:1].expand_as(x))
+    return F.layer_norm(x @ y.T, [12]), summed, scattered, x.cummax(1), (y // 3).long().argmin(0)
+
+
+def test_right_kernels_pass_their_check(target, caplog):
+    args = whole(12, 40), whole(12, 40), torch.randint(12, (12,))
+    target.check(varied, *args, check_kernels=True, dynamic=True, fallbacks=["mm"])
+    assert "not checked" not in caplog.text
+
+
+def test_the_check_names_the_first_wrong_kernel(target, monkeypatch):
+    monkeypatch.setitem(expressions._FLOAT, "sinh", "math.cosh({all})")
+    compiled = target.compile(lambda x: x.sum(0).sinh().cumsum(0).flip(0) + x, check_kernels=True)
+    with fresh_cache(), pytest.raises(si.SlangError, match=r"Kernel slang_\w*sinh\w* differs"):
+        compiled(target.copy(torch.rand(20, 30) / 20))
+
+
+def test_a_kernel_without_a_reference_is_reported(cpu, caplog):
+    cpu.run(F.dropout, torch.ones(50), check_kernels=True, fallbacks=["seeds", "randint"])
+    assert "no reference for random numbers" in caplog.text
