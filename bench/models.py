@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from bench import accuracy, compilers, device, timing
 from bench.model_cases import MODELS
 from bench.settings import Figures, Settings, Task
+from slang_inductor.commands.doctor import examine
 
 PROCESS_PER_TASK = True
 
@@ -102,6 +103,8 @@ class Trial:
                 # CUDA graphs record on the second call. The replay is what must be checked.
                 self._step()
                 figures |= self._check()
+                if self._task.compiler == "vulkan":
+                    examine("vulkan", self._settings.device).device.trim()
                 device.release_memory()
         return {self._task.workload: figures}
 

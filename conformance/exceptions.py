@@ -7,7 +7,11 @@ _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_em
 NOT_COMPARABLE = dict.fromkeys(_UNINITIALISED.split(), "its result is uninitialised memory")
 
 # For each reason: ops, or single cases. They count against the share that matches.
-_MAY_DIFFER: dict[str, list[str]] = {}
+_MAY_DIFFER = {
+    "a long sum that cancels rounds differently in another order": [
+        "nn.functional.conv_transpose3d float32",
+    ],
+}
 
 
 def reason(name: str, dtype: torch.dtype) -> str | None:

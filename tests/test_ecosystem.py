@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import counting, present, run_python
+from support import present, run_python
 from torch.nn.attention.flex_attention import flex_attention
 
 import slang_inductor as si
@@ -64,22 +64,28 @@ def test_forked_loader_workers_beside_a_compiled_step(target):
     torch.testing.assert_close(torch.cat(sums), data.tanh().sum(1))
 
 
-def test_a_forked_worker_runs_and_compiles_on_the_cpu(cpu):
-    known, new = cpu.compile(lambda x: x.tanh() * 3), cpu.compile(lambda x: x.atan() * 7)
+FORKED = """
+    import torch, slang_inductor as si
+
+    known = torch.compile(lambda x: x.tanh() * 3, backend="slang")
+    new = torch.compile(lambda x: x.atan() * 7, backend="slang")
     data = torch.randn(2, 40000)
     known(data[0])
 
     def collate(batch):
-        with counting() as counted:
-            result = new(known(batch[0]))
-        return result, counted["launches"]
+        before = si.counters()["launches"]
+        return new(known(batch[0])), si.counters()["launches"] - before
 
     how = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
-    for x, (result, launches) in zip(
-        data, torch.utils.data.DataLoader(data, collate_fn=collate, **how), strict=True
-    ):
-        torch.testing.assert_close(result, (x.tanh() * 3).atan() * 7)
-        assert launches == 2
+    results, launches = zip(*torch.utils.data.DataLoader(data, collate_fn=collate, **how))
+    torch.testing.assert_close(torch.stack(results), (data.tanh() * 3).atan() * 7)
+    print("launches", launches)
+"""
+
+
+def test_a_forked_worker_runs_and_compiles_on_the_cpu(cpu):
+    # Dynamo cannot compile in the child of a process that has started CUDA.
+    assert "launches (2, 2)" in run_python("-c", FORKED, CUDA_VISIBLE_DEVICES="")
 
 
 def test_a_compiled_function_outlives_a_reset(target):

@@ -60,6 +60,13 @@ PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob
 def test_the_examples_in_the_docs_run(cpu, page, tmp_path, monkeypatch):
     present("vulkan")
     monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))
+    code = "".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))
+    if "def test_" in code:
+        (tmp_path / "test_page.py").write_text(code)
+        run_python("-m", "pytest", str(tmp_path), "--slang-update", "-c", "/dev/null")
+        [snapshot] = tmp_path.rglob("*.txt")
+        assert "1 x kernel on vulkan" in snapshot.read_text()
+        return
     with counting() as counted:
-        exec("".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)), {})
+        exec(code, {})
     assert counted["launches"]

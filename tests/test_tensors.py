@@ -150,3 +150,21 @@ def test_a_cpu_scalar_joins_tensors_of_any_device(target, dtype):
         scalar = torch.tensor(number).to(dtype)
         with target.proving():
             assert_same(compiled(x, scalar), fn(x, scalar))
+
+
+def test_a_transposed_load_that_neighbours_share(target):
+    def fn(x, peaks):
+        return peaks <= x.argmax(2, True) % 8, (peaks * x - 1).clamp(-8, 8)
+
+    x, peaks = torch.randn(8, 16, 33).permute(2, 1, 0), torch.randn(3, 33, 8, 16).mT
+    target.check(lambda x, peaks: [each.contiguous() for each in fn(x, peaks)], x, peaks)
+
+
+def test_an_addend_is_ignored_where_beta_is_zero(target):
+    args = torch.full((9, 9), float("nan")), torch.randn(9, 9)
+    target.check(lambda c, x: torch.addmm(c, x, x, beta=0).sin(), *args, fallbacks=["mm"])
+
+
+def test_one_number_for_both_axes_of_a_pooling(target):
+    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+    target.check(lambda x: torch.nn.functional.avg_pool2d(x, (3,), (2,), (1,)), x)

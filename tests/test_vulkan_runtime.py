@@ -22,7 +22,6 @@ def two_kernels(x):
 
 
 def usage(vulkan):
-    gc.collect()  # An earlier test's garbage may hold a file.
     device = vulkan.runtime
     blocks = [id(block) for pool in (device.heaps, device.lasting) for block in pool.blocks]
     return blocks, device.reserved, len(os.listdir("/proc/self/fd"))
@@ -77,6 +76,7 @@ def test_the_validation_layer_is_watching(validation_messages):
 
 
 def test_the_steady_state_allocates_and_records_nothing(vulkan, intercept):
+    gc.collect()  # An earlier test's garbage may hold a file, or device memory.
     fn, x = vulkan.compile(two_kernels), whole(12, 20).to(vulkan.device)
     fn(x)
     before = usage(vulkan)

@@ -143,7 +143,9 @@ class Tiling:
             return False
         if not self.divides(steps, self.r_size) or self.is_wide(load, self.lanes):
             return False
-        return "x" in load.index.names() and self.is_wide(load, self._step_lanes)
+        shared_by_lanes = self.lanes.count > 1 and self.lanes.step(load.index) == 0
+        along_x = "x" in load.index.names() and not shared_by_lanes
+        return along_x and self.is_wide(load, self._step_lanes)
 
     @cached_property
     def _step_lanes(self) -> Lanes:

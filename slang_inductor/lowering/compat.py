@@ -1,12 +1,13 @@
 """What differs between the torch releases that we support."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import sympy
 from torch._inductor import config
-from torch._inductor.fx_passes import joint_graph
+from torch._inductor.fx_passes import joint_graph, post_grad
 from torch._inductor.virtualized import V
 
 _TYPICAL_SIZE = 8192
@@ -19,19 +20,31 @@ def size_hint(size: sympy.Expr) -> int:
     return int(hint(size, fallback=_TYPICAL_SIZE))
 
 
-def keep_explicit_roundings() -> None:
-    """Inductor merges two conversions into one, and so drops the rounding of `x.half().float()`
-    in torch 2.11, and that of `x.half().bfloat16()` in all releases.
+def _drops_a_rounding(match: Any) -> bool:
+    """Two conversions become one, which loses the rounding of `x.half().float()` in torch 2.11,
+    and that of `x.half().bfloat16()` in all releases.
     """
+    return bool(match.kwargs["dtype1"].itemsize < max(match.kwargs["dtype2"].itemsize, 4))
 
-    def allows(original: Any, match: Any) -> bool:
-        drops_rounding = match.kwargs["dtype1"].itemsize < max(match.kwargs["dtype2"].itemsize, 4)
-        return not (config.cpu_backend == "slang" and drops_rounding) and original(match)
 
-    for entries in joint_graph.patterns.patterns.values():
-        for entry in entries:
-            if getattr(entry, "handler", None) is joint_graph.pointless_convert:
-                entry.extra_check = functools.partial(allows, entry.extra_check)
+def _reads_an_ignored_addend(match: Any) -> bool:
+    """`addmm` becomes a product and a sum, through which a NaN gets in even if beta is zero."""
+    return bool(match.kwargs["beta"] == 0)
+
+
+def decline_unsound_rewrites() -> None:
+    unsound = {
+        joint_graph.pointless_convert: _drops_a_rounding,
+        post_grad.unfuse_bias_add_to_pointwise: _reads_an_ignored_addend,
+    }
+
+    def allows(original: Any, harms: Any, match: Any) -> bool:
+        return not (config.cpu_backend == "slang" and harms(match)) and original(match)
+
+    for rewrites in (joint_graph.patterns, *post_grad.pass_patterns):
+        for entry in itertools.chain.from_iterable(rewrites.patterns.values()):
+            if harms := unsound.get(getattr(entry, "handler", None)):
+                entry.extra_check = functools.partial(allows, entry.extra_check, harms)
 
 
 def known_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

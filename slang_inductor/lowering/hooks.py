@@ -33,7 +33,7 @@ def _scheduling(original: Any, owner: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    compat.keep_explicit_roundings()
+    compat.decline_unsound_rewrites()
     calls.let_backward_recompute()
     common.init_backend_registration()
     for device in ("cpu", "cuda"):

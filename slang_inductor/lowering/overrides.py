@@ -101,6 +101,12 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
     return None
 
 
+def _average_pooling_gradient(gradient: Any, x: Any, *rest: Any) -> Any:
+    """Inductor's takes no single number for both axes of the window, the stride or the padding."""
+    pairs = ([*each] * 2 if len(each) == 1 else each for each in rest[:3])
+    return lowering.lowerings[aten.avg_pool2d_backward.default](gradient, x, *pairs, *rest[3:])
+
+
 def _as_strided(*args: Any, **kwargs: Any) -> Any:
     result = lowering.lowerings[aten.as_strided.default](*args, **kwargs)
     key = V.graph.name, result.get_name()
@@ -110,6 +116,7 @@ def _as_strided(*args: Any, **kwargs: Any) -> Any:
 
 _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.as_strided: _as_strided,
+    aten.avg_pool2d_backward: _average_pooling_gradient,
     aten.cat: _concatenate,
     aten.div: _divide,
 }
