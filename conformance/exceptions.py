@@ -11,6 +11,9 @@ _MAY_DIFFER = {
     "a long sum that cancels rounds differently in another order": [
         "nn.functional.conv_transpose3d float32",
     ],
+    "its gradient subtracts large logarithms, which magnifies their rounding": [
+        "logcumsumexp float32",
+    ],
 }
 
 

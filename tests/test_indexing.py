@@ -118,3 +118,8 @@ def test_integer_division_by_zero_is_as_in_eager(target):
     else:
         with pytest.raises(RuntimeError, match="ZeroDivisionError"):
             fn(*args)
+
+
+def test_masked_scatter_and_its_gradient(target):
+    x, source = (torch.randn(5, 6, requires_grad=True) for _ in range(2))
+    target.check(torch.masked_scatter, x, torch.rand(5, 6) > 0.5, source, fallbacks=["masked"])

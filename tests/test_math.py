@@ -318,3 +318,14 @@ def test_quick_functions_saturate_accurately(target):
     for name, actual in evaluate(target, functions, x).items():
         exact = 1 + getattr(torch, name)(x.double())
         assert_rounds_from_nearby(name, actual, exact, torch.full_like(exact, 2e-7), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_orthogonal_polynomials(target, dtype):
+    functions = [
+        getattr(torch.special, name) for name in dir(torch.special) if "_polynomial_" in name
+    ]
+    points = torch.tensor([-3, -1, -0.7, 0, 0.3, 0.5, 1, 1.5], dtype=dtype)
+    degrees = torch.tensor([-2, -0.5, 0, 1, 2.9, 5, 8, 9, 14], dtype=dtype)
+    assert len(functions) == 12
+    target.check(lambda x, n: [each(x[:, None], n) for each in functions], points, degrees)

@@ -153,11 +153,12 @@ def test_a_cpu_scalar_joins_tensors_of_any_device(target, dtype):
 
 
 def test_a_transposed_load_that_neighbours_share(target):
-    def fn(x, peaks):
-        return peaks <= x.argmax(2, True) % 8, (peaks * x - 1).clamp(-8, 8)
+    def fn(x):
+        places, copies = x.argmax(2, True) % 8, x.expand(3, *x.shape)
+        peaks = copies.cummax(1).values
+        return peaks <= places, (peaks * copies - 1).clamp(-8, 8), places
 
-    x, peaks = torch.randn(8, 16, 33).permute(2, 1, 0), torch.randn(3, 33, 8, 16).mT
-    target.check(lambda x, peaks: [each.contiguous() for each in fn(x, peaks)], x, peaks)
+    target.check(fn, torch.randn(8, 16, 33).permute(2, 1, 0))
 
 
 def test_an_addend_is_ignored_where_beta_is_zero(target):

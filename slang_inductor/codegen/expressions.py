@@ -49,7 +49,10 @@ _FLOAT = {
         """abs sign signbit copysign isnan isinf minimum maximum floor ceil trunc round fmod
         remainder fma sqrt rsqrt exp exp2 expm1 log log2 log10 log1p pow sin cos tan asin acos atan
         atan2 sinh cosh tanh asinh acosh atanh sigmoid erf erfc erfcx erfinv lgamma hypot nextafter
-        ldexp""",
+        ldexp hermite_polynomial_h hermite_polynomial_he laguerre_polynomial_l legendre_polynomial_p
+        chebyshev_polynomial_t chebyshev_polynomial_u chebyshev_polynomial_v chebyshev_polynomial_w
+        shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u
+        shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w""",
         truediv="divide",
         floordiv="floorDivide",
         frexp_mantissa="frexpMantissa",

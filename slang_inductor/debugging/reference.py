@@ -36,7 +36,6 @@ _OPS: dict[str, Callable[..., Tensor]] = {
     "fmod": _by_nonzero(torch.fmod),
     "remainder": _by_nonzero(torch.remainder),
     "fma": lambda a, b, c: (a.double() * b + c).to(a.dtype),
-    "erfcx": torch.special.erfcx,
     "frexp_mantissa": lambda x: x.frexp().mantissa,
     "frexp_exponent": lambda x: x.frexp().exponent,
 }
@@ -124,7 +123,7 @@ class Evaluation:
                 source = known[operand].to(_torch(ir.dtype_of(self._kernel.values[operand])))
                 return source.view(_torch(dtype)).to(_torch(dtype.computed))
             case ir.Apply(dtype, op, operands) if not op.startswith("rand"):
-                function = _OPS.get(op) or getattr(torch, op)
+                function = _OPS.get(op) or getattr(torch, op, None) or getattr(torch.special, op)
                 arguments = [known[at] for at in operands]
                 if op == "lt" and arguments[0].dtype is torch.uint64:  # Torch cannot order these.
                     arguments = [each.view(torch.int64) ^ -(2**63) for each in arguments]

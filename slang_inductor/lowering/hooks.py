@@ -9,7 +9,7 @@ from typing import Any
 
 from torch._dynamo.compiled_autograd import AutogradCompilerInstance
 from torch._dynamo.utils import counters
-from torch._inductor import scheduler
+from torch._inductor import config, scheduler
 from torch._inductor.codegen import common
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
@@ -28,7 +28,9 @@ from slang_inductor.lowering.scheduling import SlangScheduling
 
 
 def _scheduling(original: Any, owner: Any) -> Any:
-    return (SlangScheduling if context.active() else original)(owner)
+    # Decompositions ask for the backend's features while AOTAutograd traces, before we compile.
+    ours = context.active() or config.cpu_backend == "slang"
+    return (SlangScheduling if ours else original)(owner)
 
 
 @functools.cache

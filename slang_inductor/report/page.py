@@ -107,7 +107,9 @@ def _lifetimes(graph: "GraphReport") -> str:
         )
     for edge in {n * across for each in graph.regions for n in (each.steps.start, each.steps.stop)}:
         shapes.append(f'<line x1="{edge:.1f}" x2="{edge:.1f}" y1="0" y2="{_HEIGHT}"/>')
-    key = " ".join(f'<span class="{kind}">■</span>&nbsp;{meaning}' for kind, meaning in _KINDS.values())
+    key = " ".join(
+        f'<span class="{kind}">■</span>&nbsp;{meaning}' for kind, meaning in _KINDS.values()
+    )
     return (
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Lifetimes of buffers">'
         f"{''.join(shapes)}</svg><p>The heap of {graph.heap_bytes:,} bytes runs upwards, and the "

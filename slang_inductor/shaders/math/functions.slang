@@ -14,5 +14,6 @@ public namespace math {
 #include "logarithm.slang"
 #include "trigonometry.slang"
 #include "special.slang"
+#include "orthogonal.slang"
 
 }
