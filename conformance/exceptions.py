@@ -14,6 +14,10 @@ _MAY_DIFFER = {
     "its gradient subtracts large logarithms, which magnifies their rounding": [
         "logcumsumexp float32",
     ],
+    "it cancels a term that is rounded to 16 bits against one that is not; eager rounds both": [
+        "nn.functional.binary_cross_entropy_with_logits bfloat16",
+        "nn.functional.binary_cross_entropy_with_logits float16",
+    ],
 }
 
 

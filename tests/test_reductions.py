@@ -136,3 +136,11 @@ def test_cross_entropy_trains(target):
     labels = torch.randint(1003, (12,))
     labels[3] = -100
     target.check(F.cross_entropy, torch.randn(12, 1003, requires_grad=True), labels)
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_the_mean_beside_a_variance_of_nothing_is_nan(target):
+    def fn(x):
+        return [each + 1 for each in (*torch.var_mean(x), *torch.std_mean(x, 0))]
+
+    target.check(fn, torch.empty(0, 5), fallbacks=["var_mean"])

@@ -8,6 +8,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.codegen.common import pointwise_overrides_data
 from torch._inductor.virtualized import V, ops
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.expressions import supports
@@ -59,6 +60,8 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     dtypes = {example.dtype for example in examples if isinstance(example, torch.Tensor)}
     if op.overloadpacket.__name__ == "nextafter" and dtypes & {torch.float16, torch.bfloat16}:
         return "16-bit floats are computed in float32, whose next value is another"
+    if op.overloadpacket is aten.var_mean and statically_known_true(examples[-1].numel() == 0):
+        return "Inductor's mean of no elements is zero, not NaN"
     # Inductor sends complex ops to ATen itself, and needs its own lowering of a mutation.
     if op._schema.is_mutable or any(dtype.is_complex for dtype in dtypes):
         return None
