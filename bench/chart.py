@@ -35,9 +35,10 @@ def draw(run: dict[str, Any]) -> str:
     width = (_WIDTH - _LEFT) / len(speeds)
     for at, (speed, case) in enumerate(speeds):
         top, bottom = sorted((height(speed), height(1)))
+        colour = "#0072b2" if speed >= 1 else "#d55e00"
         parts.append(
             f'<rect x="{_LEFT + at * width:.1f}" y="{top:.1f}" width="{width * 0.8:.1f}" '
-            f'height="{max(bottom - top, 0.5):.1f}" fill="{"#0072b2" if speed >= 1 else "#d55e00"}">'
+            f'height="{max(bottom - top, 0.5):.1f}" fill="{colour}">'
             f"<title>{escape(case)}: {speed:.2f}x</title></rect>"
         )
     return "\n".join([*parts, "</svg>"])
