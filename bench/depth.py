@@ -1,7 +1,7 @@
 """How the time of a first call grows with a model's depth: `python -m bench.depth [TARGET]`.
 
-Each figure is a forward and a backward from empty caches, after a shallow model has paid for
-imports and for the kernels that all layers share.
+Each figure is a forward and a backward with Inductor's cache empty, after a shallow model has paid
+for imports and for the kernels that all layers share.
 """
 
 import sys
