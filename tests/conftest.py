@@ -1,5 +1,6 @@
 """One suite for every target. A target that is absent skips, unless REQUIRED_TARGETS names it."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -41,6 +42,9 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _clean_slate():
     torch.compiler.reset()
+    # Inductor keeps every module, and each full collection would walk them all again.
+    gc.collect()
+    gc.freeze()
     torch.manual_seed(0)
 
 

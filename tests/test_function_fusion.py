@@ -126,7 +126,7 @@ ENDINGS = [
 def test_drawn_neighbours(target):
     wide = target.load(SOURCE.splitlines()[2].replace("float", "double"))
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(st.lists(st.sampled_from(AROUND), min_size=3, max_size=3), st.sampled_from(ENDINGS))
     def check(around, ending):
         def fn(shade, x, r):

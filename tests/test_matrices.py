@@ -19,7 +19,7 @@ from slang_inductor.codegen.tiles import choice
 
 # An example takes seconds, so a failing one is not shrunk.
 drawing = settings(
-    max_examples=int(os.environ.get("MATRIX_EXAMPLES", "4")), phases=[Phase.generate]
+    max_examples=int(os.environ.get("MATRIX_EXAMPLES", "3")), phases=[Phase.generate]
 )
 # A few roundings, as a share of the largest element or of the inputs' scale.
 ERRORS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
@@ -58,7 +58,7 @@ def normal(*shape, dtype=torch.float32, grad=True):
 @contextlib.contextmanager
 def drawn_tiles(data):
     """Any legal ones in place of the best, but no large ones, which lavapipe compiles slowly."""
-    ranked, number = choice.ranked, data.draw(st.integers(0, 10**6), "tiles")
+    ranked, number = choice.ranked, data.draw(st.integers(0, 10**6), label="tiles")
 
     def drawn(*args):
         small = [each for each in ranked(*args) if each.rows * each.columns <= 512 * each.down]

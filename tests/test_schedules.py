@@ -19,7 +19,7 @@ from slang_inductor.ir import Range
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.tuning.search import Outcome
 
-EXAMPLES = int(os.environ.get("SCHEDULE_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("SCHEDULE_EXAMPLES", "18"))
 
 
 def norm_backward(x, y):

@@ -76,7 +76,6 @@ def test_the_validation_layer_is_watching(validation_messages):
 
 
 def test_the_steady_state_allocates_and_records_nothing(vulkan, intercept):
-    gc.collect()  # An earlier test's garbage may hold a file, or device memory.
     fn, x = vulkan.compile(two_kernels), whole(12, 20).to(vulkan.device)
     fn(x)
     before = usage(vulkan)
