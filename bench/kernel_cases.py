@@ -236,3 +236,11 @@ def plain_copy(small: bool) -> Workload:
     return Workload(
         "copy", Tensor.copy_, _normal(shape, shape), input_bytes=lambda inputs, _: inputs[1].nbytes
     )
+
+
+def by_name(small: bool) -> dict[str, tuple[Workload, torch.dtype]]:
+    return {
+        f"{workload.name} {dtype_name}": (workload, dtype)
+        for dtype_name, dtype in DTYPES.items()
+        for workload in workloads(dtype, small)
+    }

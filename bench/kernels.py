@@ -18,26 +18,18 @@ import torch
 from torch import Tensor
 
 from bench import compilers, device, kernel_cases, timing
-from bench.kernel_cases import DTYPES, Draw, Workload
+from bench.kernel_cases import Draw, Workload
 from bench.results import COPY_CASE
 from bench.settings import Figures, Settings, Task
 
 PROCESS_PER_TASK = False
 
-_ERROR_BOUND = {torch.bfloat16: 1e-2, torch.float32: 1e-4}
+ERROR_BOUND = {torch.bfloat16: 1e-2, torch.float32: 1e-4}
 _WIDER = {torch.bfloat16: torch.float32, torch.float32: torch.float64}
 _WARM_UP_CALLS = 5
 _TIMED_CALLS = 15
 
 _attach_profiler_once = functools.cache(timing.attach_profiler)
-
-
-def _workloads(settings: Settings) -> dict[str, tuple[Workload, torch.dtype]]:
-    return {
-        f"{workload.name} {dtype_name}": (workload, dtype)
-        for dtype_name, dtype in DTYPES.items()
-        for workload in kernel_cases.workloads(dtype, settings.small)
-    }
 
 
 def _stage_cases(name: str, workload: Workload) -> list[str]:
@@ -49,7 +41,7 @@ def _stage_cases(name: str, workload: Workload) -> list[str]:
 def cases(settings: Settings) -> list[str]:
     return [
         case
-        for name, (workload, _) in _workloads(settings).items()
+        for name, (workload, _) in kernel_cases.by_name(settings.small).items()
         for case in _stage_cases(name, workload)
         if settings.selects(case)
     ]
@@ -58,7 +50,7 @@ def cases(settings: Settings) -> list[str]:
 def tasks(settings: Settings) -> list[Task]:
     chosen = [
         Task(name, compiler, selected)
-        for name, (workload, _) in _workloads(settings).items()
+        for name, (workload, _) in kernel_cases.by_name(settings.small).items()
         if (selected := tuple(filter(settings.selects, _stage_cases(name, workload))))
         for compiler in settings.compilers
     ]
@@ -72,16 +64,25 @@ def method(settings: Settings) -> str:
     return (
         f"{clock}, median of {_TIMED_CALLS} calls. % is the share of the copy bandwidth. "
         f"Error is relative to eager in a wider type, and at most "
-        f"{_ERROR_BOUND[torch.bfloat16]:g} in bf16 and {_ERROR_BOUND[torch.float32]:g} in f32."
+        f"{ERROR_BOUND[torch.bfloat16]:g} in bf16 and {ERROR_BOUND[torch.float32]:g} in f32."
     )
 
 
-class _Call:
+class Call:
     """A function on its inputs, as stages that keep what they produce."""
 
     def __init__(
-        self, workload: Workload, function: Callable[..., Tensor | None], inputs: list[Tensor]
+        self,
+        workload: Workload,
+        function: Callable[..., Tensor | None],
+        dtype: torch.dtype,
+        device: str,
+        widened: bool = False,
     ) -> None:
+        self._dtype, self._device, self._draw = dtype, device, Draw(dtype, device)
+        inputs = workload.inputs(self._draw)
+        if widened:
+            inputs = [x.to(_WIDER[dtype]) if x.is_floating_point() else x for x in inputs]
         self.inputs = inputs
         self.output: Tensor | None = None
         self.output_gradient: Tensor | None = None
@@ -94,6 +95,10 @@ class _Call:
 
     def forward(self) -> None:
         self.output = self._function(*self.inputs)
+
+    def draw_output_gradient(self) -> None:
+        assert self.output is not None
+        self.output_gradient = self._draw.normal(*self.output.shape)
 
     def backward(self) -> None:
         assert self.output is not None
@@ -111,6 +116,27 @@ class _Call:
             read += self.output_gradient.nbytes
         return read + sum(tensor.nbytes for tensor in self.written(backward))
 
+    def errors(self) -> list[float]:
+        """The largest error of each stage that has run."""
+        workload, stages = self._workload, [False]
+        # Its inputs are drawn again, as this call may have changed its own.
+        function = workload.reference or workload.function
+        reference = Call(workload, function, self._dtype, self._device, widened=True)
+        reference.forward()
+        if self.output_gradient is not None:
+            reference.output_gradient = self.output_gradient.to(_WIDER[self._dtype])
+            reference.backward()
+            stages.append(True)
+        return [
+            max(
+                workload.error(actual, expected)
+                for actual, expected in zip(
+                    self.written(backward), reference.written(backward), strict=True
+                )
+            )
+            for backward in stages
+        ]
+
 
 class Trial:
     """Holds no tensor between its steps, as all the cases together would not fit on the card."""
@@ -121,7 +147,7 @@ class Trial:
         if task.workload == COPY_CASE:
             self._workload, self._dtype = kernel_cases.plain_copy(settings.small), torch.float32
         else:
-            self._workload, self._dtype = _workloads(settings)[task.workload]
+            self._workload, self._dtype = kernel_cases.by_name(settings.small)[task.workload]
         self._cases = _stage_cases(task.workload, self._workload)
         self._with_backward = self._workload.trains and self._cases[1] in task.cases
         self._function = compilers.build(self._workload.function, task.compiler, settings)
@@ -140,9 +166,9 @@ class Trial:
         ]
         if self._task.compiler != "eager":
             with device.lock.hold():
-                errors = self._errors(call)
+                errors = call.errors()
                 device.release_memory()
-            bound = _ERROR_BOUND[self._dtype]
+            bound = ERROR_BOUND[self._dtype]
             for figures, error in zip(stages, errors, strict=True):
                 figures["error"] = error
                 if error > bound:
@@ -163,36 +189,13 @@ class Trial:
                 figures["failure"] = "ran a Triton kernel"
         return self._by_case(times)
 
-    def _first_call(self) -> tuple[_Call, list[float]]:
-        draw = Draw(self._dtype, self._settings.device)
-        call = _Call(self._workload, self._function, self._workload.inputs(draw))
+    def _first_call(self) -> tuple[Call, list[float]]:
+        call = Call(self._workload, self._function, self._dtype, self._settings.device)
         seconds = [timing.first_call(call.forward)]
         if self._with_backward:
-            assert call.output is not None
-            call.output_gradient = draw.normal(*call.output.shape)
+            call.draw_output_gradient()
             seconds.append(timing.first_call(call.backward))
         return call, seconds
-
-    def _errors(self, call: _Call) -> list[float]:
-        """The largest error of each stage."""
-        workload, wider = self._workload, _WIDER[self._dtype]
-        # Drawn again, as the call may have changed its own.
-        inputs = workload.inputs(Draw(self._dtype, self._settings.device))
-        inputs = [x.to(wider) if x.is_floating_point() else x for x in inputs]
-        reference = _Call(workload, workload.reference or workload.function, inputs)
-        reference.forward()
-        if call.output_gradient is not None:
-            reference.output_gradient = call.output_gradient.to(wider)
-            reference.backward()
-        return [
-            max(
-                workload.error(actual, expected)
-                for actual, expected in zip(
-                    call.written(backward), reference.written(backward), strict=True
-                )
-            )
-            for backward in ((False, True) if self._with_backward else (False,))
-        ]
 
     def _by_case(self, stages: list[Figures]) -> dict[str, Figures]:
         figures = dict(zip(self._cases, stages, strict=False))
