@@ -20,6 +20,12 @@ def test_simple_reductions(target, shape, dim):
     target.check(fn, whole(*shape), exact=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16], ids=str)
+def test_an_integer_sum_in_few_lanes(target, dtype):
+    x = whole(2, 16, 8).clamp(0, 1).to(dtype).permute(2, 1, 0)
+    target.check(lambda x: x.sum(dtype=torch.int64) % 1000, x)
+
+
 @each_shape
 def test_normalisations(target, shape, dim):
     def fn(x):

@@ -196,3 +196,36 @@ def test_bad_launches(cpu, call, message):
     with counting() as counted, pytest.raises(si.SlangError, match=message):
         call(cpu.load(SOURCE))
     assert not counted["launches"]
+
+
+TALL = """
+[AutoPyBindCUDA] [CUDAKernel] [Differentiable]
+void rows(DiffTensorView input, DiffTensorView output)
+{
+    matrix<float, ROWS, 2> held = matrix<float, ROWS, 2>(input[1] * (input[2] + 1));
+    for (int row = 0; row < ROWS; row++)
+        held[row] += input[row] - 3;
+    let mine = cudaThreadIdx().x;
+    output[mine] = (EXPRESSION)[ROWS - 1 - mine][1] * input[mine];
+}
+"""
+
+
+@pytest.mark.parametrize("rows", [5, 6])
+def test_a_matrix_of_more_than_four_rows(target, rows):
+    module = target.load(TALL, defines={"ROWS": rows, "EXPRESSION": "held"})
+    x = torch.arange(float(rows), device=target.device, requires_grad=True)
+    expected = (x[1] * (x[2] + 1) + x.flip(0) - 3) * x
+    y, dx, one_group = torch.zeros_like(x), torch.zeros_like(x), ((rows, 1, 1), (1, 1, 1))
+    with target.launching():
+        module.rows(x.detach(), y).launchRaw(*one_group)
+        module.rows.bwd((x.detach(), dx), (y, torch.ones_like(x))).launchRaw(*one_group)
+    assert_same([y, dx], [expected, *torch.autograd.grad(expected.sum(), x)])
+
+
+def test_vulkan_refuses_to_multiply_such_a_matrix(vulkan):
+    product = "mul(held, float2x2(1, 2, 3, 4))"
+    module = vulkan.load(TALL, defines={"ROWS": 5, "EXPRESSION": product})
+    x = torch.ones(5, device=vulkan.device)
+    with pytest.raises(si.SlangError, match="more than 4 rows"):
+        module.rows(x, x * 0).launchRaw((5, 1, 1), (1, 1, 1))

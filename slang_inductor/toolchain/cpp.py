@@ -1,6 +1,7 @@
 """Slang to C++, and through the system's compiler to a shared library."""
 
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang, workspace
+from slang_inductor.toolchain import slang, tall_matrices, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cpp_prelude.h")
@@ -29,6 +30,19 @@ _FLAGS = (
 )
 
 
+def _workarounds(macros: str) -> tuple[str, ...]:
+    """GCC before 11.4, and 12 before 12.3, adds up integers wrongly once it has unrolled the loop
+    over lanes (its bug 107212).
+    """
+    version = tuple(
+        int(number)
+        for macro in ("__GNUC__", "__GNUC_MINOR__")
+        for number in re.findall(rf"#define {macro} (\d+)", macros)
+    )
+    affected = "__clang__" not in macros and (version < (11, 4) or (12, 0) <= version < (12, 3))
+    return ("-fdisable-tree-cunrolli",) * affected
+
+
 class CppToolchain(Toolchain):
     target = "cpu"
 
@@ -42,6 +56,7 @@ class CppToolchain(Toolchain):
                 f"The cpu target needs a C++ compiler, and {shlex.join(self.command)} does not "
                 f"run. Install g++ or clang++, or set CXX to one. The system said: {error}"
             ) from error
+        self.command += _workarounds(self._macros)
 
     @property
     def identity(self) -> object:
@@ -57,9 +72,8 @@ class CppToolchain(Toolchain):
         return done.stdout
 
     def _compile(self, shader: Shader) -> bytes:
-        code = slang.translate(
-            shader.source, ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
-        ).decode()
+        flags = ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
+        code = tall_matrices.repaired(slang.translate(shader.source, flags)).decode()
         entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
         prelude = _PRELUDE.read_text()
         if workspace.prepare(shader.source):

@@ -6,7 +6,7 @@ from typing import Any
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang, workspace
+from slang_inductor.toolchain import slang, tall_matrices, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cuda_prelude.h")
@@ -55,7 +55,7 @@ class CudaToolchain(Toolchain):
         return "{}, NVRTC {}.{}".format(super().version, *self.nvrtc_version)
 
     def _compile(self, shader: Shader) -> bytes:
-        code = slang.translate(shader.source, self._flags)
+        code = tall_matrices.repaired(slang.translate(shader.source, self._flags))
         # Slang emits no bound, and a large group may then need more registers than exist.
         bounds = ", ".join(str(each) for each in (shader.threads, shader.resident) if each)
         attributes = f"__launch_bounds__({bounds or _MOST_THREADS})"

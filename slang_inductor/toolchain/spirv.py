@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import UnsupportedError
 from slang_inductor.toolchain import slang
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
-_HEADER_WORDS = 5
+_HEADER_WORDS, _ID_BOUND = 5, 3
 
 # Numbers from the SPIR-V specification.
 _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY, _OP_TYPE_FLOAT = 15, 16, 17, 22
@@ -17,6 +18,8 @@ _FLOAT_ARITHMETIC = {127, 129, 131, 133, 136}  # negate, add, subtract, multiply
 _PRESERVE_SPECIALS = (4466, 4461)  # SignedZeroInfNanPreserve: the capability and the mode
 _PRESERVE_DENORMALS = (4464, 4459)  # DenormPreserve
 _OP_TYPE_POINTER, _OP_CONSTANT, _OP_CONTROL_BARRIER = 32, 43, 224
+_OP_TYPE_INT, _OP_TYPE_MATRIX, _OP_TYPE_ARRAY = 21, 24, 28
+_MATRIX_PRODUCTS = {143, 146}  # by a scalar, and by a matrix
 _MAKE_POINTERS = {55, 59, 65, 66}  # a parameter, a variable, and access chains
 _VULKAN_MEMORY_MODEL, _GROUP_SCOPE, _GROUP_STORAGE = 5345, 2, 4
 _VISIBLE, _AVAILABLE = 0x30, 0x28  # MakePointer..., each with NonPrivatePointer
@@ -100,6 +103,32 @@ def with_shared_memory_coherent(module: bytes) -> bytes:
     return _assembled(words, code)
 
 
+def with_tall_matrices_as_arrays(module: bytes) -> bytes:
+    """Slang passes on any number of rows, but Vulkan's matrices end at four."""
+    words = array.array("I", module)
+    code = list(instructions(words))
+    tall = {each[1] for each in code if each[0] == _OP_TYPE_MATRIX and each[3] > 4}
+    if any(each[0] in _MATRIX_PRODUCTS and each[1] in tall for each in code):
+        raise UnsupportedError("Vulkan cannot multiply a matrix of more than 4 rows. Use a loop.")
+    if not tall:
+        return module
+    # An array's length is a constant, whose type must be declared before it.
+    integer = next(each for each in code if each[0] == _OP_TYPE_INT and each[2] == 32)
+    first = next(at for at, each in enumerate(code) if each is integer or each[0] == _OP_TYPE_FLOAT)
+    code.remove(integer)
+    code.insert(first, integer)
+    edited = []
+    for each in code:
+        if each[0] == _OP_TYPE_MATRIX and each[1] in tall:
+            length = words[_ID_BOUND]
+            words[_ID_BOUND] += 1
+            edited.append([_OP_CONSTANT, integer[1], length, each[3]])
+            edited.append([_OP_TYPE_ARRAY, each[1], each[2], length])
+        else:
+            edited.append(each)
+    return _assembled(words, edited)
+
+
 def _assembled(original: "array.array[int]", code: Iterable[list[int]]) -> bytes:
     result = original[:_HEADER_WORDS]
     for opcode, *operands in code:
@@ -125,5 +154,5 @@ class SpirvToolchain(Toolchain):
         flags = ("-target", "spirv", "-O0", *defines, *COMMON_FLAGS)
         # A driver may ignore the hint to unroll, and then keeps a thread's arrays in memory.
         flags += ("-Dunroll=ForceUnroll",)
-        module = with_shared_memory_coherent(slang.translate(shader.source, flags))
-        return with_ieee_arithmetic(module, self.controls)
+        module = with_tall_matrices_as_arrays(slang.translate(shader.source, flags))
+        return with_ieee_arithmetic(with_shared_memory_coherent(module), self.controls)
