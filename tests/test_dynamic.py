@@ -93,3 +93,30 @@ def test_sizes_that_are_sums(target):
         return (longer * 2).sum((1, 2)), longer.transpose(0, 1).sum(2)
 
     target.check(fn, torch.randn(5, 7, 12), dynamic=True)
+
+
+def expanded_then_written(x):
+    view = x.expand(4, *x.shape)
+    x.select(1, 0).add_(1)
+    return view
+
+
+def narrowed_then_copied(x):
+    view = x.narrow(0, 1, x.size(0) - 1)
+    x.copy_(x.clone())
+    return view, x * 2
+
+
+def transposed_then_written(x):
+    x.mT.mul_(2)
+    return x.mT[x.size(0) // 2 :, 1::2], x
+
+
+@pytest.mark.parametrize(
+    "fn", [expanded_then_written, narrowed_then_copied, transposed_then_written]
+)
+def test_a_returned_view_of_a_written_argument(target, fn):
+    compiled = target.compile(fn, dynamic=True)
+    for offset, shape in [(7, (3, 4, 5)), (9, (6, 8, 2))]:
+        x = torch.randn(200)[offset:][: shape[0] * shape[1] * shape[2]].view(shape)
+        target.check(fn, x.permute(2, 1, 0), compiled=compiled)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import present
+from support import assert_same, present
 
 SEEDS = ["randint", "inductor_seed"]
 
@@ -61,3 +61,14 @@ def test_dropout_masks_its_gradient_alike(target):
         y = target.compile(lambda x: F.dropout(x, 0.25))(x)
         y.sum().backward()
     assert torch.equal(x.grad, y) and abs((y == 0).float().mean() - 0.25) < 0.015
+
+
+def test_fallback_random_draws_as_eager_does(target):
+    def fn(p):
+        return p.bernoulli() + F.dropout(p) + torch.rand_like(p)
+
+    p = torch.rand(1000, device=target.device)
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        expected = fn(p)
+    draws = ["bernoulli", "dropout", "rand"]
+    assert_same(target.run(fn, p, fallback_random=True, fallbacks=draws), expected)

@@ -23,6 +23,13 @@ aten = torch.ops.aten
 _SPECIAL_FUNCTIONS = {
     data.name for op, data in pointwise_overrides_data.items() if not supports(op, DType.FLOAT32)
 }
+_NOT_IN_16_BITS = {
+    "nextafter": "16-bit floats are computed in float32, whose next value is another",
+    **dict.fromkeys(
+        ("fractional_max_pool2d", "fractional_max_pool3d"),
+        "16-bit samples put windows on a boundary, which Inductor rounds another way",
+    ),
+}
 _CONTROL_FLOW = {"cond", "switch", "while_loop", "while_loop_stack_output"}
 
 
@@ -58,8 +65,8 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     node = V.graph.current_node
     examples = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     dtypes = {example.dtype for example in examples if isinstance(example, torch.Tensor)}
-    if op.overloadpacket.__name__ == "nextafter" and dtypes & {torch.float16, torch.bfloat16}:
-        return "16-bit floats are computed in float32, whose next value is another"
+    if dtypes & {torch.float16, torch.bfloat16} and op.overloadpacket.__name__ in _NOT_IN_16_BITS:
+        return _NOT_IN_16_BITS[op.overloadpacket.__name__]
     if op.overloadpacket is aten.var_mean and statically_known_true(examples[-1].numel() == 0):
         return "Inductor's mean of no elements is zero, not NaN"
     # Inductor sends complex ops to ATen itself, and needs its own lowering of a mutation.

@@ -1,0 +1,76 @@
+"""Results that are views of arguments, in graphs with dynamic shapes.
+
+There AOTAutograd gives such a view the strides and offset of the tensor that the compiled code
+returned. If the argument was written, or copied for alignment, those are another buffer's.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import GraphModule
+from torch.utils._sympy.printers import PythonPrinter
+
+
+@dataclass(frozen=True)
+class View:
+    result: int
+    argument: int
+    geometry: Callable[..., tuple[int, ...]]
+    """From the graph's arguments to the offset from this argument's own, and then the strides."""
+
+
+def _is_plain(example: Any) -> bool:
+    return isinstance(example, torch._subclasses.FakeTensor) and example.layout == torch.strided
+
+
+def _views(graph: GraphModule) -> Iterator[View]:
+    def examples(nodes: Sequence[Any]) -> list[Any]:
+        return [getattr(node, "meta", {}).get("example_value") for node in nodes]
+
+    arguments = examples(graph.graph.find_nodes(op="placeholder"))
+    symbols = {
+        each.node.expr: sympy.Symbol(f"args[{at}]", integer=True)
+        for at, each in enumerate(arguments)
+        if isinstance(each, torch.SymInt) and each.node.expr.is_Symbol
+    }
+    owners = {
+        (each.untyped_storage(), each.dtype): at
+        for at, each in enumerate(arguments)
+        if symbols and _is_plain(each)
+    }
+    for at, result in enumerate(examples(graph.graph.output_node().args[0]) if owners else ()):
+        if not _is_plain(result) or (key := (result.untyped_storage(), result.dtype)) not in owners:
+            continue
+        offset = result.storage_offset() - arguments[owners[key]].storage_offset()
+        numbers = [sympy.sympify(each) for each in (offset, *result.stride())]
+        if all(each.free_symbols <= symbols.keys() for each in numbers):
+            texts = (PythonPrinter().doprint(each.xreplace(symbols)) for each in numbers)
+            code = f"lambda args: ({', '.join(texts)},)"
+            yield View(at, owners[key], eval(code, {"math": math, "torch": torch}))
+
+
+def corrector(graph: GraphModule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Reads Dynamo's graph before Inductor changes it. Returns a decorator for the compiled one."""
+    views = [*_views(graph)]
+
+    def decorate(compiled: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(compiled)
+        def call(*args: Any) -> list[Any]:
+            results = [*compiled(*args)]
+            for view in views:
+                given, base = results[view.result], args[view.argument]
+                offset, *strides = view.geometry(args)
+                offset += base.storage_offset()
+                if given.storage_offset() != offset or [*given.stride()] != strides:
+                    base = base if given.requires_grad else base.detach()
+                    results[view.result] = base.as_strided(given.shape, strides, offset)
+            return results
+
+        return call if views else compiled
+
+    return decorate
