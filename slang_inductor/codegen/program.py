@@ -85,8 +85,7 @@ def generate(
     dispatches: list[Dispatch] = []
     for piece in pieces.kernels:
         if is_auxiliary(piece):
-            unsplit = heuristics.choose(piece, sizes, device, may_split=False)
-            dispatches += generate(piece, sizes, device, misaligned, unsplit).dispatches
+            dispatches += _unsplit(piece, sizes, device, misaligned)
         else:
             tiling = tile(piece)
             dispatches.append(Dispatch(print_shader(tiling), piece, tiling.groups, batch))
@@ -103,6 +102,12 @@ def _in_tiles(
     shader, groups = print_tiled(tiled, tiles, sizes, device, misaligned)
     dispatches = [Dispatch(shader, tiled, groups)]
     for piece in merging:
-        unsplit = heuristics.choose(piece, sizes, device, may_split=False)
-        dispatches += generate(piece, sizes, device, misaligned, unsplit).dispatches
+        dispatches += _unsplit(piece, sizes, device, misaligned)
     return Program(tiles, tuple(dispatches), tuple(pieces.scratch))
+
+
+def _unsplit(
+    kernel: Kernel, sizes: Facts, device: Capabilities, misaligned: frozenset[str]
+) -> tuple[Dispatch, ...]:
+    schedule = heuristics.choose(kernel, sizes, device, may_split=False)
+    return generate(kernel, sizes, device, misaligned, schedule).dispatches

@@ -14,7 +14,7 @@ class Heap:
     places: tuple[tuple[int, int], ...]
     """Each buffer's chunk, and its offset there."""
     peak: int
-    """The largest sum of live buffers, which no packing can beat."""
+    """No packing can take less."""
 
 
 def pack(sizes: Sequence[int], lifetimes: Sequence[range], limit: int) -> Heap:
@@ -42,8 +42,15 @@ def pack(sizes: Sequence[int], lifetimes: Sequence[range], limit: int) -> Heap:
                 chunks[chunk] = max(chunks.get(chunk, 0), int(offset[at] + size[at]))
                 break
 
-    change = np.zeros(stop.max(initial=0) + 1, np.int64)
-    np.add.at(change, first, size)
-    np.add.at(change, stop, -size)
     places = tuple(zip(chunk_of.tolist(), offset.tolist(), strict=True))
-    return Heap(tuple(chunks.values()), places, int(change.cumsum().max()))
+    return Heap(tuple(chunks.values()), places, peak(sizes, lifetimes))
+
+
+def peak(sizes: Sequence[int], lifetimes: Sequence[range]) -> int:
+    """The largest sum of live buffers."""
+    changes = sorted(
+        change
+        for size, steps in zip(sizes, lifetimes, strict=True)
+        for change in ((steps.start, size), (steps.stop, -size))
+    )
+    return max(itertools.accumulate((change for _, change in changes), initial=0))

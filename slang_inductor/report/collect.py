@@ -1,12 +1,12 @@
 """Builds a report by watching one call."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from slang_inductor import calling
 from slang_inductor.codegen.program import Program
+from slang_inductor.planning import heap
 from slang_inductor.report import timing
 from slang_inductor.report.model import (
     BufferReport,
@@ -69,7 +69,8 @@ class Collector(Observer):
             buffers = _buffers(layout, self._first_step)
             graph.buffers += buffers
             planned = [each for each in buffers if each.name in layout.segment.plan.lifetimes]
-            graph.planned_bytes = max(graph.planned_bytes, _peak(planned))
+            peak = heap.peak([each.bytes for each in planned], [each.steps for each in planned])
+            graph.planned_bytes = max(graph.planned_bytes, peak)
         steps = range(self._first_step + ops.start, self._first_step + ops.stop)
         graph.regions.append(RegionReport(len(ops), bytes_in, bytes_out, steps))
         graph.heap_bytes = max(graph.heap_bytes, sum(layout.heap.chunks))
@@ -94,12 +95,6 @@ def _buffers(layout: "Layout", first_step: int) -> list[BufferReport]:
         for name, (base, origin, window) in layout.places.items()
         if base < len(chunks)
     ]
-
-
-def _peak(buffers: Sequence[BufferReport]) -> int:
-    starts = ((each.steps.start, each.bytes) for each in buffers)
-    stops = ((each.steps.stop, -each.bytes) for each in buffers)
-    return max(itertools.accumulate((change for _, change in sorted([*starts, *stops])), initial=0))
 
 
 class _Timer(Collector):

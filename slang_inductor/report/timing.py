@@ -10,17 +10,9 @@ _REPEATS = 3
 
 
 def seconds(site: Site, program: Program) -> float:
-    with uncounted():
-        updated = {name: site.copy_of(name) for name in site.kernel.reads & site.kernel.writes}
-
-        def restore() -> None:
-            for name, content in updated.items():
-                site.write(name, content)
-
-        try:
-            return statistics.median(site.seconds(program, restore, _REPEATS))
-        finally:
-            restore()
+    updated = site.kernel.reads & site.kernel.writes
+    with uncounted(), site.preserving(updated) as restore:
+        return statistics.median(site.seconds(program, lambda: restore(updated), _REPEATS))
 
 
 def bytes_moved(site: Site) -> int:

@@ -36,19 +36,15 @@ def search(
     build: Callable[[AnySchedule], Program],
 ) -> Outcome:
     kernel = site.kernel
-    original = {name: site.copy_of(name) for name in kernel.writes}
-
-    def restore(names: Iterable[str] = kernel.writes & kernel.reads) -> None:
-        for name in names:
-            site.write(name, original[name])
+    updated = kernel.writes & kernel.reads
 
     def measure(program: Program) -> float:
         totals.tuning_trials += 1
-        seconds = statistics.median(site.seconds(program, restore, _REPEATS))
+        seconds = statistics.median(site.seconds(program, lambda: restore(updated), _REPEATS))
         _log.debug("%s: %.1f us with %s", kernel.name, seconds * 1e6, program.schedule)
         return seconds
 
-    try:
+    with site.preserving(kernel.writes) as restore:
         site.run(default)
         expected = {name: site.copy_of(name) for name in kernel.writes}
         best, default_seconds = default.schedule, measure(default)
@@ -68,8 +64,6 @@ def search(
                 _log.warning("Dropped %s for %s: %s", schedule, kernel.name, error)
                 continue
             best, best_seconds, to_beat = schedule, seconds, seconds
-    finally:
-        restore(kernel.writes)
     return Outcome(best, best_seconds, default_seconds)
 
 

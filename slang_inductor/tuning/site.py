@@ -1,7 +1,8 @@
 """A launch that is about to happen, on the buffers that its real producers filled."""
 
 import abc
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -51,3 +52,17 @@ class Site(abc.ABC):
     def copy_of(self, buffer: str) -> torch.Tensor:
         content = self.read(buffer, range(self.size(buffer)))
         return content if content._base is None else content.clone()
+
+    @contextlib.contextmanager
+    def preserving(self, buffers: Iterable[str]) -> Iterator[Callable[[Iterable[str]], None]]:
+        """Puts them back as they were at the end. Yields a function that does so sooner."""
+        original = {name: self.copy_of(name) for name in buffers}
+
+        def restore(names: Iterable[str]) -> None:
+            for name in names:
+                self.write(name, original[name])
+
+        try:
+            yield restore
+        finally:
+            restore(original)

@@ -115,9 +115,8 @@ class Adapter:
             converts_sums="cooperativeMatrixConversions" in self.features,
         )
 
-    @property
-    def workarounds(self) -> list[str]:
-        multiplied = {fragment.dtype for fragment in self.capabilities.fragments}
+    def workarounds(self, usable: Capabilities) -> tuple[str, ...]:
+        multiplied = {fragment.dtype for fragment in usable.fragments}
         had = {
             "float64 ops go to ATen": self.has_float64,
             "8- and 16-bit stores are emulated": self.features >= _SMALL_STORAGE,
@@ -129,7 +128,7 @@ class Adapter:
             },
             "NaN and infinities may be lost": 32 in self.float_controls.specials,
         }
-        return [workaround for workaround, has_feature in had.items() if not has_feature]
+        return tuple(workaround for workaround, has_feature in had.items() if not has_feature)
 
     @property
     def toolchain(self) -> SpirvToolchain:

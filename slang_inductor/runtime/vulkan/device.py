@@ -70,7 +70,6 @@ class VulkanDevice(Device):
         self.adapter = adapter
         self.name, self.capabilities = str(adapter), adapter.capabilities
         self.toolchain, self.has_float64 = adapter.toolchain, adapter.has_float64
-        self.workarounds = tuple(adapter.workarounds)
         self.model = f"vulkan: {adapter.name}"
         self.torch_device = (
             torch.device("cpu") if cuda_index is None else torch.device("cuda", cuda_index)
@@ -248,4 +247,5 @@ def _open(adapter: adapters.Adapter, cuda_index: int | None) -> VulkanDevice | N
         offered = adapter.capabilities.fragments
         usable = tuple(each for each in offered if probes.holds_sums_once(device, each))
     device.capabilities = dataclasses.replace(device.capabilities, fragments=usable)
+    device.workarounds = adapter.workarounds(device.capabilities)
     return device
