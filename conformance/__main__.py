@@ -15,6 +15,7 @@ import multiprocessing
 import random
 import re
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -44,8 +45,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _supervise(settings: Settings, cases: list[str]) -> None:
-    while pending := journal.pending(settings.log, cases):
+def _supervise(settings: Settings, cases: list[str], stop: threading.Event) -> None:
+    while not stop.is_set() and (pending := journal.pending(settings.log, cases)):
         worker = multiprocessing.get_context("spawn").Process(
             target=journal.work, args=(settings, pending), daemon=True
         )
@@ -91,9 +92,13 @@ def main() -> int:
     random.Random(flags.seed).shuffle(cases)
     cases = cases[: flags.slice][int(shard[1]) - 1 :: int(shard[2])]
     log.parent.mkdir(parents=True, exist_ok=True)
+    stop = threading.Event()
     with ThreadPoolExecutor(flags.jobs) as pool:
         shares = (cases[at :: flags.jobs] for at in range(flags.jobs))
-        [*pool.map(_supervise, [settings] * flags.jobs, shares)]
+        try:
+            [*pool.map(lambda share: _supervise(settings, share, stop), shares)]
+        finally:
+            stop.set()
 
     verdicts = journal.read(log)
     chosen = {case: verdicts[case] for case in sorted(cases)}

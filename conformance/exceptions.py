@@ -1,4 +1,11 @@
-"""The ops whose results cannot be compared, or may differ from eager's, each with its reason."""
+"""The ops whose results cannot be compared, or may differ from eager's, each with its reason.
+
+A key is a reason, and its value holds ops or single cases. Those that differ count against the
+share that matches.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -6,8 +13,14 @@ _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_em
 
 NOT_COMPARABLE = dict.fromkeys(_UNINITIALISED.split(), "its result is uninitialised memory")
 
-# For each reason: ops, or single cases. They count against the share that matches.
-_MAY_DIFFER = {
+_UNDEFINED = {
+    "besides its answer it returns uninitialised memory": [
+        "torch.ops.aten._efficient_attention_forward",
+        "torch.ops.aten._flash_attention_forward",
+    ],
+}
+
+_ROUNDING = {
     "a long sum that cancels rounds differently in another order": [
         "nn.functional.conv_transpose3d float32",
     ],
@@ -19,8 +32,27 @@ _MAY_DIFFER = {
         "nn.functional.binary_cross_entropy_with_logits float16",
     ],
 }
+# What rounding can explain, as a share of a result's largest element.
+_MOST_ROUNDING = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
-def reason(name: str, dtype: torch.dtype) -> str | None:
+def _is_rounding(actual: Any, expected: Any) -> bool:
+    if not torch.is_tensor(expected) or not expected.numel():
+        return True
+    bound = (
+        _MOST_ROUNDING.get(expected.dtype, 0) * expected.double().nan_to_num(0, 0, 0).abs().max()
+    )
+    return torch.allclose(actual, expected, rtol=0, atol=bound.item(), equal_nan=True)
+
+
+def reason(
+    name: str, dtype: torch.dtype, actual: Sequence[Any], expected: Sequence[Any]
+) -> str | None:
     names = {name, f"{name} {str(dtype).removeprefix('torch.')}"}
-    return next((why for why, cases in _MAY_DIFFER.items() if names.intersection(cases)), None)
+
+    def listed(reasons: dict[str, list[str]]) -> str | None:
+        return next((why for why, cases in reasons.items() if names.intersection(cases)), None)
+
+    if (why := listed(_ROUNDING)) and all(map(_is_rounding, actual, expected)):
+        return why
+    return listed(_UNDEFINED)

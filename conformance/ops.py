@@ -102,7 +102,9 @@ def _inductor_generates(function: Callable[..., Any], arguments: Any) -> bool:
     return metrics.generated_kernel_count > 0
 
 
-def _judge_sample(op: Any, sample: Any, dtype: torch.dtype, settings: Settings) -> Verdict:
+def _judge_sample(
+    op: Any, sample: Any, dtype: torch.dtype, settings: Settings, asks_inductor: bool
+) -> Verdict:
     operator = op.get_op()
     # OpInfo's wrapper seeds the generator, which a graph cannot do. `_run` does it instead.
     unseeded = mock.patch.dict(
@@ -118,25 +120,33 @@ def _judge_sample(op: Any, sample: Any, dtype: torch.dtype, settings: Settings) 
             expected = _run(function, _copied(arguments, {}))
         except Exception as error:
             return Verdict("skipped", f"eager raises {first_line(error)}")
-        theirs = dtype is torch.float32 and _inductor_generates(function, _copied(arguments, {}))
+        theirs = asks_inductor and _inductor_generates(function, _copied(arguments, {}))
         verdict = functools.partial(Verdict, inductor_generates=theirs)
         torch.compiler.reset()
-        options = {"target": settings.target, "fallback_random": True}
-        before = si.counters()["launches"]
+        # Some samples make CPU tensors wherever they run, and the cuda target would refuse them.
+        target = "auto" if settings.target == "cuda" else settings.target
+        compiled = torch.compile(
+            function, backend="slang", options={"target": target, "fallback_random": True}
+        )
+        launches = [si.counters()["launches"]]
+
+        def forward(*arguments: Any) -> Any:
+            result = compiled(*arguments)
+            launches.append(si.counters()["launches"])
+            return result
+
         try:
-            compiled = torch.compile(function, backend="slang", options=options)
-            actual = _run(compiled, _copied(arguments, {}))
+            actual = _run(forward, _copied(arguments, {}))
         except Exception as error:
             return verdict("raised", first_line(error))
-        launched = si.counters()["launches"] > before
+        verdict = functools.partial(verdict, launched=launches[1] > launches[0])
         wider = {dtype: _WIDER.get(dtype, dtype)}
         try:
             _compare(actual, expected, lambda: _run(function, _copied(arguments, wider)))
         except AssertionError as difference:
-            reason = exceptions.reason(op.full_name, dtype)
-            outcome = "excepted" if reason else "wrong"
-            return verdict(outcome, reason or first_line(difference), launched)
-    return verdict("kernel" if launched else "fallback", launched=launched)
+            reason = exceptions.reason(op.full_name, dtype, actual, expected)
+            return verdict("excepted" if reason else "wrong", reason or first_line(difference))
+    return verdict("kernel" if si.counters()["launches"] > launches[0] else "fallback")
 
 
 def judge(case: str, settings: Settings) -> Verdict:
@@ -150,7 +160,10 @@ def judge(case: str, settings: Settings) -> Verdict:
     chosen = random.Random(f"{settings.seed} {case}").sample(
         samples, min(settings.samples, len(samples))
     )
-    verdicts = [_judge_sample(op, sample, dtype, settings) for sample in chosen]
+    verdicts: list[Verdict] = []
+    for sample in chosen:
+        asks = dtype is torch.float32 and not any(each.inductor_generates for each in verdicts)
+        verdicts.append(_judge_sample(op, sample, dtype, settings, asks))
     worst = max(
         verdicts or [Verdict("skipped", "it has no samples")],
         key=lambda verdict: [*OUTCOMES].index(verdict.outcome),

@@ -40,7 +40,7 @@ class Verdict:
     detail: str = ""
     launched: bool = False
     inductor_generates: bool | None = None
-    """Whether Inductor makes a kernel for it, where that was asked."""
+    """Whether Inductor makes a kernel, where that was asked. Both are of the forward alone."""
 
 
 def first_line(error: BaseException) -> str:
