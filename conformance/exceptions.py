@@ -31,6 +31,18 @@ _ROUNDING = {
         "nn.functional.binary_cross_entropy_with_logits bfloat16",
         "nn.functional.binary_cross_entropy_with_logits float16",
     ],
+    "it has several steps, and fusion rounds only some of them to 16 bits; eager rounds each": [
+        "diff bfloat16",
+        "nn.functional.conv1d bfloat16",
+        "nn.functional.kl_div bfloat16",
+        "nn.functional.kl_div float16",
+        "nn.functional.triplet_margin_with_distance_loss float16",
+    ],
+    "on a GPU its 16-bit atomic adds, each of which rounds, come in no fixed order": [
+        "_unsafe_masked_index_put_accumulate bfloat16",
+        "_unsafe_masked_index_put_accumulate float16",
+        "index_reduce.mean float16",
+    ],
 }
 # What rounding can explain, as a share of a result's largest element.
 _MOST_ROUNDING = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}

@@ -6,7 +6,7 @@ returned. If the argument was written, or copied for alignment, those are anothe
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ def _is_plain(example: Any) -> bool:
 
 
 def _views(graph: GraphModule) -> Iterator[View]:
-    def examples(nodes: Sequence[Any]) -> list[Any]:
+    def examples(nodes: Any) -> list[Any]:
         return [getattr(node, "meta", {}).get("example_value") for node in nodes]
 
     arguments = examples(graph.graph.find_nodes(op="placeholder"))
