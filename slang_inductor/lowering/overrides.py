@@ -62,6 +62,8 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
         return None
     if op.overloadpacket.__name__ in _SPECIAL_FUNCTIONS:
         return "the Slang library lacks this special function"
+    if op is aten.bernoulli.default:
+        return "fallback_random asks for eager's draws"
     node = V.graph.current_node
     examples = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     dtypes = {example.dtype for example in examples if isinstance(example, torch.Tensor)}
