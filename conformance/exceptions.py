@@ -34,6 +34,8 @@ _ROUNDING = {
     "it has several steps, and fusion rounds only some of them to 16 bits; eager rounds each": [
         "diff bfloat16",
         "nn.functional.conv1d bfloat16",
+        "nn.functional.conv_transpose2d float16",
+        "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",
         "nn.functional.kl_div float16",
         "nn.functional.triplet_margin_with_distance_loss float16",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch._inductor import config
 
 from slang_inductor.errors import OptionError
 from slang_inductor.lowering import compat
@@ -72,4 +73,7 @@ def inductor_settings(
     replays = options.mode in ("reduce-overhead", "max-autotune") and not options.check_kernels
     if replays and device.type == "cuda":
         preferred["triton.cudagraphs"] = True
+    if given.get("fallback_random", config.fallback_random):
+        # In torch 2.11 it moves draws past each other.
+        preferred["reorder_for_locality"] = False
     return compat.known_settings({**preferred, **given, **required})
