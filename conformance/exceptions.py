@@ -18,6 +18,7 @@ _UNDEFINED = {
         "torch.ops.aten._efficient_attention_forward",
         "torch.ops.aten._flash_attention_forward",
     ],
+    "torch 2.11's samples divide integers by zero, which is undefined on a GPU": ["__rmod__ int64"],
 }
 
 _ROUNDING = {

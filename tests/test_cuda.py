@@ -26,6 +26,7 @@ def gpu(request):
 def a_bit_of_everything(x, which, counts):
     normed = F.dropout(F.layer_norm(x, x.shape[1:]), 0.1).softmax(1)
     special = x.erfinv(), x.lgamma(), x.tan() ** x, x.fmod(3), x.atan2(x + 1), torch.randn_like(x)
+    special += x.digamma(), x.i0(), torch.special.ndtri(x)
     reduced = x.var(0), x.argmax(1), x.sum(), x.cummax(1), x.t().contiguous()
     return (
         normed,

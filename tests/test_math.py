@@ -30,6 +30,15 @@ def precise_erfcx(x):
     return mpmath.exp(x * x) * mpmath.erfc(x)
 
 
+def precise_bessel_i(order, scaled=False):
+    return lambda x: mpmath.besseli(order, x) * mpmath.exp(-abs(x) * scaled)
+
+
+def precise_ndtri(p):
+    with mpmath.workprec(1200):
+        return mpmath.sqrt(2) * mpmath.erfinv(2 * p - 1)
+
+
 UNARY = {
     "exponential": {
         "exp": Function(torch.exp, mpmath.exp, 2),
@@ -65,6 +74,16 @@ UNARY = {
         "erfcx": Function(torch.special.erfcx, precise_erfcx, 4),
         "erfinv": Function(torch.erfinv, mpmath.erfinv, 5),
         "lgamma": Function(lambda x: x.abs().lgamma(), lambda x: mpmath.loggamma(abs(x)), 6),
+        "ndtri": Function(torch.special.ndtri, precise_ndtri, 8),
+    },
+    "bessel": {
+        "i0": Function(torch.i0, precise_bessel_i(0), 16),
+        "i1": Function(torch.special.i1, precise_bessel_i(1), 16),
+        "i0e": Function(torch.special.i0e, precise_bessel_i(0, scaled=True), 16),
+        "i1e": Function(torch.special.i1e, precise_bessel_i(1, scaled=True), 16),
+        "modified_i0": Function(torch.special.modified_bessel_i0, precise_bessel_i(0), 16),
+        "modified_i1": Function(torch.special.modified_bessel_i1, precise_bessel_i(1), 16),
+        "spherical_j0": Function(torch.special.spherical_bessel_j0, mpmath.sinc, 4),
     },
 }
 
@@ -213,6 +232,15 @@ def test_lgamma_of_negative_numbers(target, dtype):
     expected = correctly_rounded(Function(torch.lgamma, lambda x: mpmath.loggamma(x).real, 16), x)
     near_a_zero = (actual - expected).abs() <= 16 * torch.finfo(dtype).eps
     assert_within(16, "lgamma", torch.where(near_a_zero, expected, actual), expected, x)
+
+
+@both_widths
+def test_digamma(target, dtype):
+    x = singles(dtype)
+    actual = evaluate(target, {"digamma": torch.digamma}, x)["digamma"]
+    expected = correctly_rounded(Function(torch.digamma, mpmath.digamma, 16), x)
+    near_a_zero = (actual - expected).abs() <= 8 * torch.finfo(dtype).eps * (2 + x.abs()).log()
+    assert_within(16, "digamma", torch.where(near_a_zero, expected, actual), expected, x)
 
 
 @both_widths

@@ -52,7 +52,10 @@ _FLOAT = {
         ldexp hermite_polynomial_h hermite_polynomial_he laguerre_polynomial_l legendre_polynomial_p
         chebyshev_polynomial_t chebyshev_polynomial_u chebyshev_polynomial_v chebyshev_polynomial_w
         shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u
-        shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w""",
+        shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w
+        digamma ndtri i0 i0e i1 i1e spherical_bessel_j0""",
+        modified_bessel_i0="i0",
+        modified_bessel_i1="i1",
         truediv="divide",
         floordiv="floorDivide",
         frexp_mantissa="frexpMantissa",

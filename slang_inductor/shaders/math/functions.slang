@@ -14,6 +14,7 @@ public namespace math {
 #include "logarithm.slang"
 #include "trigonometry.slang"
 #include "special.slang"
+#include "bessel.slang"
 #include "orthogonal.slang"
 
 }

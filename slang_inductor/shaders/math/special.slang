@@ -1,4 +1,4 @@
-// The error functions and log-gamma.
+// The error functions, log-gamma and its derivative.
 
 // e^(a^2) erfc(a) for a >= 0.
 internal T erfcxPositive(T a) {
@@ -100,6 +100,22 @@ public T erfinv(T x) {
     }
 }
 
+// The quantile of the normal distribution. 8 ulp.
+public T ndtri(T p) {
+    const T root2 = T(1.4142135623730951l);
+    let tail = p < T(0.5) ? p : T(1) - p;
+    if (tail == T(0)) return copysign(T.infinity(), p - T(0.5));
+    if (tail >= T(0.25)) return root2 * erfinv(p + p - T(1));
+    // Newton's steps on log(erfc(y)), which is concave, so that they close in from above.
+    let goal = log(tail + tail);
+    var y = sqrt(-goal);
+    for (int i = 0; i < (IS_FLOAT ? 4 : 5); i++) {
+        let scaled = erfcxPositive(y);
+        y += (log(scaled) - fma(y, y, goal)) * scaled * T(0.886226925452758l);
+    }
+    return copysign(root2 * y, p - T(0.5));
+}
+
 internal T lgammaPositive(T x) {
     if (x >= T(8)) {
         // x (lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2) in 1 / x^2
@@ -159,4 +175,32 @@ public T lgamma(T x) {
         let sine = sinReduced(fma(halves, T(-0.5), x) * T(PI), int(halves != T(2) * round(x)));
         return -log(abs(x * sine) * T(1.0l / PI)) - direct;
     }
+}
+
+internal T digammaPositive(T x) {
+    // digamma(x) = digamma(x + 1) - 1 / x. The smallest terms are added first.
+    const int steps = PER_WIDTH(4, 10);
+    var passed = T(0);
+    for (int k = steps - 1; k >= 0; k--) passed += divide(T(1), x + T(k));
+    // The asymptotic series, whose coefficients are B(2 k) / (2 k)
+    const T series[] = {
+        T(1.0l / 12), T(-1.0l / 120), T(1.0l / 252), T(-1.0l / 240), T(1.0l / 132),
+        T(-691.0l / 32760), T(1.0l / 12),
+    };
+    let inverse = divide(T(1), x + T(steps));
+    let small = inverse * fma(inverse, polynomial(inverse * inverse, series), T(0.5));
+    return log(x + T(steps)) - passed - small;
+}
+
+// It has zeros, so the bound is 16 ulp of max(|result|, log(2 + |x|)).
+public T digamma(T x) {
+    if (x == T(0)) return copysign(T.infinity(), -x);
+    if (!(x < T(0))) return digammaPositive(x);
+    if (x == floor(x)) return T.nan();
+    // digamma(1 - x) - digamma(x) = pi / tan(pi x)
+    let halves = round(x + x);
+    let angle = fma(halves, T(-0.5), x) * T(PI);
+    let quadrant = int(halves != T(2) * round(x));
+    let cotangent = divide(sinReduced(angle, quadrant + 1), sinReduced(angle, quadrant));
+    return digammaPositive(T(1) - x) - T(PI) * cotangent;
 }

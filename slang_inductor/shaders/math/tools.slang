@@ -18,7 +18,7 @@ internal T decompose(T x, out int exponent) {
 }
 
 // c[0] + c[1] x + c[2] x^2 + ...
-// All coefficients in this library are minimax fits of the function that their comment names.
+// Unless their comment says otherwise, coefficients are minimax fits of the function it names.
 [ForceInline]
 internal T polynomial<let N : int>(T x, T c[N]) {
     var sum = c[N - 1];
