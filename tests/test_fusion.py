@@ -60,6 +60,12 @@ def test_what_cannot_be_fused_stays_right(target, case):
     target.check(NOT_ONE_KERNEL[case], whole(32, 32), exact=True)
 
 
+def test_a_result_that_is_returned_and_repeated(target, monkeypatch):
+    # Inductor tries to invert the index only on a GPU.
+    monkeypatch.setattr("torch._inductor.scheduler.BaseSchedulerNode.is_cpu", lambda _: False)
+    target.check(lambda x: ((y := x + 1), -torch.cat([y, y])), whole(5, 1), exact=True)
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def direct(request):
     return request.getfixturevalue(request.param)

@@ -24,6 +24,8 @@ _REQUIRED = {
     "prologue_fusion": False,
     "loop_ordering_after_fusion": False,
     "loop_reindexing_after_fusion": False,
+    # It takes a repeated tensor's index for a permutation, and leaves part of the result unwritten.
+    "loop_index_inversion_in_fusion": False,
     "align_random_eager": False,
     "max_autotune": False,
     "max_autotune_gemm": False,
