@@ -56,6 +56,10 @@ def test_masks_nest(target):
     target.check(fn, torch.rand(6, 7), torch.randn(6, 4))
 
 
+def test_a_scalar_is_flipped(target):
+    target.check(lambda x: x.sum().flip(0) + x, whole(5), exact=True)
+
+
 def test_pooling_padding_and_resizing_train(target):
     def fn(x):
         padded = F.pad(x, (2, 1, 1, 2), mode="reflect")

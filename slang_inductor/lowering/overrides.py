@@ -119,6 +119,11 @@ def _average_pooling_gradient(gradient: Any, x: Any, *rest: Any) -> Any:
     return lowering.lowerings[aten.avg_pool2d_backward.default](gradient, x, *pairs, *rest[3:])
 
 
+def _reverse(x: Any, dims: Sequence[int]) -> Any:
+    """In torch 2.11 `flip` names an axis even if the tensor has none."""
+    return None if x.get_size() else lowering.clone(x)
+
+
 def _as_strided(*args: Any, **kwargs: Any) -> Any:
     result = lowering.lowerings[aten.as_strided.default](*args, **kwargs)
     key = V.graph.name, result.get_name()
@@ -131,6 +136,7 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.avg_pool2d_backward: _average_pooling_gradient,
     aten.cat: _concatenate,
     aten.div: _divide,
+    torch.ops.prims.rev: _reverse,
 }
 _ON_VULKAN: dict[object, Callable[..., Any]] = {
     aten.mm.default: matmul.product,
