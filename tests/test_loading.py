@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import ROOT, absent, assert_same, run_python
 from test_cuda import compile_for_cuda
+from test_user_kernels import TALL
 
 import slang_inductor as si
 from slang_inductor.codegen.capabilities import Capabilities
@@ -171,7 +172,9 @@ def test_users_code_compiles_for_cuda(cpu, cuda_only):
         absent("nvrtc", error)
     si.load(cuda_only)
     si.load(ROOT / "tests/data/kernels.slang")
+    cpu.load(TALL, defines={"ROWS": 5, "EXPRESSION": "held"})
     wanted = {"ask", "cube_backward", "once_forward", "project", "describe", "tally", "waves"}
+    wanted |= {"rows", "rows_backward"}
     shaders = {
         a.title: entries.for_launch(a, 0, False)
         for a in launches.kernels.values()

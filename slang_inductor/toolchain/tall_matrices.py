@@ -4,10 +4,7 @@ import re
 from pathlib import Path
 
 _HEADER = Path(__file__).with_suffix(".h")
-# With a single argument, which is a scalar or another matrix, the preludes' own are right.
-_CONSTRUCTOR = re.compile(
-    rb"\b(?:make)?Matrix(?=<\w+, (?:[5-9]|\d\d+), \d> ?\((?![^(),]*\)))",
-)
+_CONSTRUCTOR = re.compile(rb"\b(?:make)?Matrix(?=<\w+, (?:[5-9]|\d\d+), \d> ?\()")
 
 
 def repaired(code: bytes) -> bytes:
