@@ -39,6 +39,7 @@ _ROUNDING = {
         "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",
         "nn.functional.kl_div float16",
+        "nn.functional.triplet_margin_loss float16",
         "nn.functional.triplet_margin_with_distance_loss float16",
     ],
     "on a GPU its 16-bit atomic adds, each of which rounds, come in no fixed order": [
