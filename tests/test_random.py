@@ -72,3 +72,13 @@ def test_fallback_random_draws_as_eager_does(target):
         expected = fn(p)
     draws = ["bernoulli", "dropout", "rand"]
     assert_same(target.run(fn, p, fallback_random=True, fallbacks=draws), expected)
+
+
+def test_fallback_random_draws_attentions_dropout_as_eager_does(target):
+    def fn(x):
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5) + 1
+
+    x = torch.randn(2, 2, 8, 8, device=target.device)
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        expected = fn(x)
+    assert_same(target.run(fn, x, fallback_random=True, fallbacks=[""]), expected)

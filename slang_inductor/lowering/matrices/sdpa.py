@@ -6,11 +6,12 @@ for dropout on the CPU takes memory that is quadratic in the sequence.
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import config
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
@@ -21,7 +22,7 @@ from slang_inductor.lowering.matrices.operands import DTYPES
 LARGEST_HEAD = 128
 LIMITS = (
     f"our attention takes plain tensors of at most 32 bits, heads of at most {LARGEST_HEAD}, "
-    "a mask without a gradient, and 32 KiB of shared memory"
+    "a mask without a gradient, no dropout under fallback_random, and 32 KiB of shared memory"
 )
 _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -80,7 +81,10 @@ def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None
 torch.library.register_autograd(forward_op, _differentiate, setup_context=_save, lib=_library)
 
 
-def _is_covered(device: torch.device, operands: Sequence[Tensor], mask: Tensor | None) -> bool:
+def _is_covered(device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    operands = args[:3]
+    given = dict(zip(("attn_mask", "dropout_p"), args[3:], strict=False), **kwargs)
+    mask = given.get("attn_mask")
     tensors = [*operands, *([] if mask is None else [mask])]
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return (
@@ -89,6 +93,7 @@ def _is_covered(device: torch.device, operands: Sequence[Tensor], mask: Tensor |
         and operands[0].dtype in DTYPES
         and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
         and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
+        and not (config.fallback_random and given.get("dropout_p"))
     )
 
 
@@ -123,8 +128,7 @@ def replaced(device: torch.device) -> Iterator[None]:
     thread, kernels = threading.current_thread(), dict(_ATEN.py_kernels)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
-        if threading.current_thread() is not thread or not _is_covered(device, args[:3], mask):
+        if threading.current_thread() is not thread or not _is_covered(device, args, kwargs):
             return _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
         with disable_proxy_modes_tracing():
             like = _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
