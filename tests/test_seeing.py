@@ -84,6 +84,16 @@ def test_right_kernels_pass_their_check(target, caplog):
     assert "not checked" not in caplog.text
 
 
+@pytest.mark.parametrize("narrow", [torch.bfloat16, torch.float32], ids=str)
+def test_the_check_allows_for_rounding_on_the_way_to_a_wide_result(target, narrow):
+    def fn(x):
+        return (x * x.sum(1, keepdim=True)).to(narrow).double()
+
+    x = target.copy(torch.rand(512, 1000))
+    actual = target.run(fn, x, check_kernels=True)
+    torch.testing.assert_close(actual.to(narrow), fn(x).to(narrow))
+
+
 def test_the_check_names_the_first_wrong_kernel(target, monkeypatch):
     monkeypatch.setitem(expressions._FLOAT, "sinh", "math.cosh({all})")
     compiled = target.compile(lambda x: x.sum(0).sinh().cumsum(0).flip(0) + x, check_kernels=True)

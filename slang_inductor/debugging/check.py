@@ -1,6 +1,7 @@
 """Compares what one launch wrote with the reference."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from slang_inductor.debugging.reference import Evaluation, NoReference
 from slang_inductor.errors import SlangError
 from slang_inductor.stats import uncounted
-from slang_inductor.tuning.search import close_elements
+from slang_inductor.tuning.agreement import close_elements, tolerance_for
 from slang_inductor.tuning.site import Site
 
 _log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ def checking(site: Site, schedule: object) -> Iterator[None]:
     for name in sorted(kernel.writes):
         with uncounted():
             actual = site.copy_of(name).cpu()
+        close = functools.partial(close_elements, tolerance=tolerance_for(kernel, name))
         expected = buffers[name].double() if actual.is_floating_point() else buffers[name].clone()
         # Where only some rows were evaluated, the rest is taken on trust.
         expected = actual.to(expected, copy=True) if kernel.factors else expected
@@ -43,9 +45,9 @@ def checking(site: Site, schedule: object) -> Iterator[None]:
             places, values = indices - site.first(name), values.to(actual).to(expected)
             expected.index_put_((places,), values, accumulate=store.atomic)
             # Of several stores to one place, any may be the last.
-            won = places[close_elements(actual[places], values.to(actual)) & (not store.atomic)]
+            won = places[close(actual[places], values.to(actual)) & (not store.atomic)]
             expected[won] = actual[won].to(expected)
-        if len(wrong := (~close_elements(actual, expected.to(actual))).nonzero()):
+        if len(wrong := (~close(actual, expected.to(actual))).nonzero()):
             at = int(wrong[0])
             raise SlangError(
                 f"Kernel {kernel.name} differs from its reference in {len(wrong)} of {len(actual)} "

@@ -10,6 +10,7 @@ import torch
 from slang_inductor.codegen.program import AnySchedule, Program
 from slang_inductor.errors import SlangError
 from slang_inductor.stats import totals
+from slang_inductor.tuning.agreement import agrees
 from slang_inductor.tuning.site import Site
 
 _log = logging.getLogger(__name__)
@@ -17,9 +18,6 @@ _log = logging.getLogger(__name__)
 _REPEATS = 7
 # A smaller gain is noise, and the heuristic's choice is the more widely tested.
 _WORTHWHILE = 0.985
-# Results are compared this many elements at a time, to need no third copy.
-_PIECE = 1 << 18
-_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 3e-2}
 
 
 @dataclass(frozen=True)
@@ -65,23 +63,3 @@ def search(
                 continue
             best, best_seconds, to_beat = schedule, seconds, seconds
     return Outcome(best, best_seconds, default_seconds)
-
-
-def close_elements(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """Up to the rounding that another order of summing brings, which scales with the largest."""
-    close = actual == expected
-    if (tolerance := _TOLERANCES.get(expected.dtype)) and len(expected):
-        scale = expected.abs().nan_to_num(0, 0).amax()
-        close |= (actual - expected).abs() <= tolerance * scale
-        close |= actual.isnan() & expected.isnan()
-    return close
-
-
-def agrees(site: Site, buffer: str, expected: torch.Tensor) -> bool:
-    verdict = torch.ones((), dtype=torch.bool, device=expected.device)
-    for start in range(0, len(expected), _PIECE):
-        wanted = expected[start : start + _PIECE]
-        verdict &= close_elements(
-            site.read(buffer, range(start, start + len(wanted))), wanted
-        ).all()
-    return bool(verdict)
