@@ -56,6 +56,13 @@ def test_no_identity_of_the_reals_is_assumed(target, dtype):
     )
 
 
+def test_adding_zeros_clears_the_sign_of_a_zero(target):
+    def fn(x):
+        return x + torch.zeros_like(x), 0 + x, x - torch.full_like(x, -0.0), x.sub(0, alpha=3)
+
+    target.check(fn, torch.tensor([-0.0, 0.0, 1.0]), exact=True)
+
+
 def test_large_arguments_saturate_or_reduce(target):
     x = torch.tensor([0.3, 8.0, 12.0, 44.0, 89.0, 2e4, 3e6, 1e9])
 

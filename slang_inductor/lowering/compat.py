@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import sympy
+import torch
 from torch._inductor import config
 from torch._inductor.fx_passes import joint_graph, post_grad
 from torch._inductor.virtualized import V
@@ -32,7 +33,31 @@ def _reads_an_ignored_addend(match: Any) -> bool:
     return bool(match.kwargs["beta"] == 0)
 
 
+def _is_plain_float_sum(node: torch.fx.Node) -> bool:
+    value = node.meta.get("val")
+    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return bool(is_float and node.kwargs.get("alpha", 1) == 1)
+
+
+def _keep_added_zeros(
+    remove_no_ops: Callable[..., None], module: torch.fx.GraphModule, *args: Any, **kwargs: Any
+) -> None:
+    """-0.0 + 0.0 is not -0.0. The pass leaves a sum that has an `alpha`, so it is shown one."""
+    sums = {
+        node: node.kwargs
+        for op in (torch.ops.aten.add.Tensor, torch.ops.aten.sub.Tensor)
+        for node in module.graph.find_nodes(op="call_function", target=op)
+        if config.cpu_backend == "slang" and _is_plain_float_sum(node)
+    }
+    for node in sums:
+        node.kwargs = {"alpha": 2}
+    remove_no_ops(module, *args, **kwargs)
+    for node, own in sums.items():
+        node.kwargs = own
+
+
 def decline_unsound_rewrites() -> None:
+    joint_graph.remove_no_ops = functools.partial(_keep_added_zeros, joint_graph.remove_no_ops)
     unsound = {
         joint_graph.pointless_convert: _drops_a_rounding,
         post_grad.unfuse_bias_add_to_pointwise: _reads_an_ignored_addend,
