@@ -36,6 +36,8 @@ def pytest_configure(config):
     os.environ["VK_LOADER_LAYERS_ENABLE"] = "*KHRONOS_validation"
     os.environ["VK_KHRONOS_VALIDATION_VALIDATE_SYNC"] = "true"
     os.environ[VALIDATION_LOG] = str(scratch / f"validation-{os.getpid()}.log")
+    # Mesa writes this cache from a thread of its own, which upsets counts of open files.
+    os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
     torch.backends.cudnn.allow_tf32 = False
 
 
