@@ -12,13 +12,12 @@ from torch._inductor import config
 from torch._inductor.choices import InductorChoices
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
-from torch._inductor.decomposition import decompositions
 from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
 
 from slang_inductor import options as option_parsing
 from slang_inductor.errors import TargetError
-from slang_inductor.lowering import aliases, context, hooks
+from slang_inductor.lowering import aliases, context, decompositions, hooks
 from slang_inductor.lowering.matrices import sdpa
 from slang_inductor.lowering.settings import inductor_settings
 from slang_inductor.runtime.graph import open_device
@@ -89,13 +88,6 @@ def _main_device(target: str, devices: set[torch.device]) -> torch.device:
     return gpus[0] if gpus else torch.device("cpu")
 
 
-def _decompositions(settings: Mapping[str, Any]) -> dict[Any, Callable[..., Any]] | None:
-    """Inductor's make `bernoulli` a comparison with `rand`, which is not eager's draw on CUDA."""
-    if not settings.get("fallback_random", config.fallback_random):
-        return None
-    return {op: f for op, f in decompositions.items() if op is not torch.ops.aten.bernoulli.default}
-
-
 def compile_graph(
     graph: torch.fx.GraphModule, inputs: Sequence[Any], mode: str | None, given: Mapping[str, Any]
 ) -> Callable[..., Any]:
@@ -130,8 +122,10 @@ def compile_graph(
     hooks.install()
     if on_vulkan:
         hooks.install_for_vulkan()
+    with config.patch(settings):
+        table = decompositions.table()
     with sdpa.replaced(device) if traits.runs_attention else contextlib.nullcontext():
-        compiled = compile_fx(graph, inputs, compile_inner, settings, _decompositions(settings))
+        compiled = compile_fx(graph, inputs, compile_inner, settings, table)
     return with_right_views(compiled)
 
 
