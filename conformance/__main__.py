@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from conformance import journal, summary
-from conformance.settings import Settings
+from conformance.settings import FAMILIES, Settings
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,6 +34,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
     add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
     add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")
+    add(
+        "--families",
+        nargs="*",
+        choices=FAMILIES,
+        help="make a case of every sample of these families of ops; with no name, of all six",
+    )
     add("--programs", type=int, default=2000, help="default: %(default)s")
     add("--filter", default="", metavar="REGEX", help="run the cases whose name it is found in")
     add("--slice", type=int, metavar="N", help="run only so many cases, drawn by the seed")
@@ -64,6 +70,8 @@ def main() -> int:
         parser.error("--shard is I/N, with I from 1 to N")
     if min(flags.jobs, flags.samples, flags.programs) < 1:
         parser.error("--jobs, --samples and --programs must be positive")
+    if flags.families is not None and flags.suite != "ops":
+        parser.error("--families is for the ops suite")
     try:
         selects = re.compile(flags.filter).search
     except re.error as error:
@@ -79,6 +87,7 @@ def main() -> int:
         flags.seed,
         flags.timeout,
         log,
+        families=() if flags.families is None else tuple(flags.families or FAMILIES),
     )
 
     from slang_inductor.commands.doctor import examine

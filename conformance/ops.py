@@ -10,6 +10,7 @@ import copy
 import dataclasses
 import functools
 import random
+import re
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -22,7 +23,7 @@ from torch.utils import _pytree as pytree
 
 import slang_inductor as si
 from conformance import exceptions
-from conformance.settings import OUTCOMES, Settings, Verdict, first_line
+from conformance.settings import FAMILIES, OUTCOMES, Settings, Verdict, first_line
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "bool")
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
@@ -31,12 +32,32 @@ _OPS = {op.full_name: op for op in op_db}
 
 
 def cases(settings: Settings) -> list[str]:
-    return [
-        f"{name} {dtype}"
+    """Each is an op and a dtype, and in a run of families the number of one sample too."""
+    pairs = [
+        (name, dtype)
         for name, op in _OPS.items()
         for dtype in _DTYPES
         if getattr(torch, dtype) in op.supported_dtypes(settings.device)
     ]
+    if not settings.families:
+        return [f"{name} {dtype}" for name, dtype in pairs]
+    return [
+        f"{name} {dtype} {number}"
+        for name, dtype in pairs
+        if any(re.search(FAMILIES[family], name) for family in settings.families)
+        for number in range(len(_samples(name, getattr(torch, dtype), settings)))
+    ]
+
+
+def _samples(name: str, dtype: torch.dtype, settings: Settings) -> list[Any]:
+    op = _OPS[name]
+    trains = dtype is torch.float32 and dtype in op.supported_backward_dtypes(settings.device)
+    torch.manual_seed(settings.seed)
+    return [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
+
+
+# Some ops have over a thousand samples, which would be made anew for each one's case.
+_remembered_samples = functools.cache(_samples)
 
 
 def _run(function: Callable[..., Any], arguments: Any) -> list[Any]:
@@ -150,13 +171,14 @@ def _judge_sample(
 
 
 def judge(case: str, settings: Settings) -> Verdict:
-    name, dtype_name = case.split()
+    name, dtype_name, *number = case.split()
     op, dtype = _OPS[name], getattr(torch, dtype_name)
     if reason := exceptions.NOT_COMPARABLE.get(name):
         return Verdict("skipped", reason)
-    trains = dtype is torch.float32 and dtype in op.supported_backward_dtypes(settings.device)
-    torch.manual_seed(settings.seed)
-    samples = [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
+    if number:
+        sample = _remembered_samples(name, dtype, settings)[int(*number)]
+        return _judge_sample(op, sample, dtype, settings, asks_inductor=False)
+    samples = _samples(name, dtype, settings)
     chosen = random.Random(f"{settings.seed} {case}").sample(
         samples, min(settings.samples, len(samples))
     )

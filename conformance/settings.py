@@ -16,6 +16,17 @@ OUTCOMES = {
     "wrong": "wrong",
 }
 
+# Ops whose samples differ in the code that they need, so that a few prove little. Each family has
+# a pattern for its ops' names.
+FAMILIES = {
+    "pooling": r"pool",
+    "padding": r"pad",
+    "convolution": r"\.conv",
+    "attention": r"attention",
+    "indexing": r"(?<!unravel_)index|getitem|gather|scatter|^take|^put$|embedding(_bag)?$",
+    "addmm": r"^(b?addb?mm|addmv|addr)\b",
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -27,6 +38,7 @@ class Settings:
     seed: int
     timeout_seconds: float
     log: Path
+    families: tuple[str, ...] = ()
 
     @property
     def module(self) -> ModuleType:

@@ -31,6 +31,11 @@ def test_a_slice(target, tmp_path, flags):
     assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 5
 
 
+def test_a_family_has_a_case_for_each_sample(cpu, tmp_path):
+    conformance(cpu, tmp_path / "log", "ops", "--families", "addmm", "--filter=addr int64")
+    assert outcomes(tmp_path / "log") == ["kernel"] * 4
+
+
 def test_a_run_survives_a_crash_and_resumes(cpu, tmp_path):
     log = tmp_path / "log"
     conformance(cpu, log, "fuzz", "--programs=2", "--shard=1/2", "--timeout=0.01", succeeds=False)
