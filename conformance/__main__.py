@@ -1,9 +1,10 @@
 """Compares the backend with eager on one target.
 
 suites:
-  ops      the OpInfo database in the installed torch: each op in each of six dtypes is a case
-  fuzz     drawn programs, each of which is a case; one that fails is shrunk
-  kernels  the benchmarks' kernel suite, untimed, for a run under compute-sanitizer
+  ops        the OpInfo database in the installed torch: each op in each of six dtypes is a case
+  fuzz       drawn programs, each of which is a case; one that fails is shrunk
+  functions  drawn Slang functions, whose gradients are compared with finite differences
+  kernels    the benchmarks' kernel suite, untimed, for a run under compute-sanitizer
 
 Verdicts are appended to the log as they come, and a run skips the cases that are in it. A case that
 takes its process down counts as crashed. The exit status is 1 if a case is wrong or crashed, or if
@@ -30,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", choices=["ops", "fuzz", "kernels"])
+    add("suite", choices=["ops", "fuzz", "functions", "kernels"])
     add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
     add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
     add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")
