@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor import options as option_parsing
 from slang_inductor.errors import TargetError
-from slang_inductor.lowering import aliases, context, decompositions, hooks
+from slang_inductor.lowering import aliases, context, decompositions, hooks, vulkan_hooks
 from slang_inductor.lowering.matrices import sdpa
 from slang_inductor.lowering.settings import inductor_settings
 from slang_inductor.runtime.graph import open_device
@@ -121,7 +121,7 @@ def compile_graph(
     with_right_views = aliases.corrector(graph)
     hooks.install()
     if on_vulkan:
-        hooks.install_for_vulkan()
+        vulkan_hooks.install()
     with config.patch(settings):
         table = decompositions.table()
     with sdpa.replaced(device) if traits.runs_attention else contextlib.nullcontext():

@@ -7,12 +7,9 @@ a lazily compiled backward, or another thread, see the wrong ones.
 import functools
 from typing import Any
 
-from torch._dynamo.compiled_autograd import AutogradCompilerInstance
-from torch._dynamo.utils import counters
 from torch._inductor import config, scheduler
 from torch._inductor.codegen import common
 from torch._inductor.graph import GraphLowering
-from torch._inductor.output_code import CompiledFxGraph
 
 from slang_inductor.lowering import (
     batching,
@@ -21,7 +18,6 @@ from slang_inductor.lowering import (
     context,
     late_fusion,
     overrides,
-    regions,
     unrolling,
 )
 from slang_inductor.lowering.scheduling import SlangScheduling
@@ -67,39 +63,3 @@ def install() -> None:
         return original(self, target, args, kwargs) if ours is None else ours
 
     GraphLowering.call_function = call_function
-
-
-@functools.cache
-def install_for_vulkan() -> None:
-    from slang_inductor.runtime.vulkan import residency
-
-    codegen = scheduler.Scheduler.codegen
-
-    @functools.wraps(codegen)
-    def plan_and_codegen(self: scheduler.Scheduler) -> None:
-        on_vulkan = context.active() and context.current().vulkan_for
-        (regions.write_graph if on_vulkan else codegen)(self)
-
-    scheduler.Scheduler.codegen = plan_and_codegen
-
-    post_compile = CompiledFxGraph.post_compile
-
-    @functools.wraps(post_compile)
-    def adopt_and_post_compile(self: CompiledFxGraph, *args: Any, **kwargs: Any) -> Any:
-        if graph := getattr(self.current_callable, "__globals__", {}).get("slang_graph"):
-            graph.owned_by(self)
-        return post_compile(self, *args, **kwargs)
-
-    CompiledFxGraph.post_compile = adopt_and_post_compile
-
-    # Compiled autograd hands saved tensors to a graph of its own, perhaps of another backend.
-    begin_capture = AutogradCompilerInstance.begin_capture
-
-    @functools.wraps(begin_capture)
-    def fetch_and_begin_capture(*args: Any, **kwargs: Any) -> Any:
-        residency.stop_saving()
-        return begin_capture(*args, **kwargs)
-
-    AutogradCompilerInstance.begin_capture = fetch_and_begin_capture  # type: ignore[method-assign]
-    if counters["compiled_autograd"]["captures"]:
-        residency.stop_saving()
