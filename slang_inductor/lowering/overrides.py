@@ -113,12 +113,6 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
     return None
 
 
-def _average_pooling_gradient(gradient: Any, x: Any, *rest: Any) -> Any:
-    """Inductor's takes no single number for both axes of the window, the stride or the padding."""
-    pairs = ([*each] * 2 if len(each) == 1 else each for each in rest[:3])
-    return lowering.lowerings[aten.avg_pool2d_backward.default](gradient, x, *pairs, *rest[3:])
-
-
 def _reverse(x: Any, dims: Sequence[int]) -> Any:
     """In torch 2.11 `flip` names an axis even if the tensor has none."""
     return None if x.get_size() else lowering.clone(x)
@@ -133,7 +127,8 @@ def _as_strided(*args: Any, **kwargs: Any) -> Any:
 
 _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.as_strided: _as_strided,
-    aten.avg_pool2d_backward: _average_pooling_gradient,
+    aten.avg_pool2d_backward: pooling.average_gradient,
+    aten.avg_pool3d_backward: pooling.average_gradient,
     aten.cat: _concatenate,
     aten.div: _divide,
     torch.ops.prims.rev: _reverse,

@@ -1,18 +1,60 @@
-"""The gradient of adaptive average pooling, which Inductor leaves to ATen."""
+"""The gradients of average pooling, where Inductor leaves them to ATen or gets them wrong."""
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch._inductor import ir
+from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv
 
 _MOST_WINDOWS = 64  # A kernel spells out each one that may cover an element.
+
+
+def average_gradient(
+    gradient: Any,
+    x: Any,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Any:
+    """Under `ceil_mode` the last window may hang over the padding, and that part never counts.
+
+    Inductor's counts it. It also takes no single number for all axes of a window.
+    """
+    op = V.graph.current_node.target
+    rank = 3 if "3d" in op.name() else 2
+    window, stride, padding = (
+        [*each] * rank if len(each) == 1 else each
+        for each in (window, stride or window, padding or [0])
+    )
+    padded = [size + 2 * extra for size, extra in zip(x.get_size()[-rank:], padding, strict=True)]
+
+    def lengths(index: Sequence[sympy.Expr]) -> list[sympy.Expr]:
+        axes = zip(index[-rank:], window, stride, padded, strict=True)
+        return [sympy.Min(length, end - at * step) for at, length, step, end in axes]
+
+    load = gradient.make_loader()
+
+    def divided(index: Sequence[sympy.Expr]) -> Any:
+        return ops.truediv(load(index), ops.index_expr(math.prod(lengths(index)), torch.int64))
+
+    if ceil_mode and counts_padding and divisor is None:
+        last = lengths([count - 1 for count in gradient.get_size()])
+        if not V.graph.sizevars.statically_known_list_equals(last, [*window]):
+            kind = {"device": x.get_device(), "dtype": x.get_dtype()}
+            gradient = ir.Pointwise.create(**kind, inner_fn=divided, ranges=gradient.get_size())
+            divisor = 1
+    settings = window, stride, padding, ceil_mode, counts_padding, divisor
+    return lowering.lowerings[op](gradient, x, *settings)
 
 
 def adaptive_average_gradient(gradient: Any, x: Any) -> Any:
