@@ -10,7 +10,7 @@ class OptionError(SlangError, ValueError):
 
 
 class ArgumentError(SlangError, TypeError, ValueError):
-    """An argument does not fit a parameter of the user's Slang."""
+    """An argument does not fit an op, or a parameter of the user's Slang."""
 
 
 class TargetError(SlangError):

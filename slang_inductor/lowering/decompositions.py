@@ -7,10 +7,12 @@ import torch
 from torch._inductor import config
 from torch._inductor.decomposition import select_decomp_table
 
+from slang_inductor.lowering.matrices import decompositions as matrices
+
 aten = torch.ops.aten
 
 # One that returns NotImplemented leaves its op whole.
-_REPLACED: dict[Any, Callable[..., Any]] = {}
+_REPLACED: dict[Any, Callable[..., Any]] = {**matrices.TABLE}
 
 
 def table() -> dict[Any, Callable[..., Any]]:

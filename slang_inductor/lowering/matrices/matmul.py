@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 from torch._inductor.lowering import lowerings
+from torch._inductor.virtualized import V
 
+from slang_inductor.lowering import context
 from slang_inductor.lowering.matrices.operands import Operand, Position, summed
 
 aten = torch.ops.aten
@@ -24,6 +26,10 @@ def added_product(addend: Any, first: Any, second: Any, *, beta: Any = 1, alpha:
     def scaled(tensor: Any, factor: Any) -> Any:
         return tensor if factor == 1 else lowerings[aten.mul.Tensor](tensor, factor)
 
+    if alpha == 0:  # Tracing has dropped the product, where eager is sure to.
+        reason = "with alpha=0, ATen's kernel decides whether a NaN in the factors counts"
+        context.current().fallback_reasons[V.graph.current_node.target.overloadpacket] = reason
+        return None
     result = scaled(product(first, second), alpha)
     if beta != 0:  # Otherwise not even a NaN in the addend counts.
         # In one dimension or more, it cannot give way in type promotion.
