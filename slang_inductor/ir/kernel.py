@@ -124,11 +124,16 @@ class Kernel:
 
     @cached_property
     def factors(self) -> tuple[int, ...]:
-        """The two loads that it multiplies, if it is a matrix product with ops on the result."""
+        """The two loads that it multiplies, if it is a matrix product with ops on the result.
+
+        A product with gaps sums `where(present, dot(a, b), 0)`. In a gap, a load is masked.
+        """
         if len(self.reductions) != 1 or any(e.scope is not Scope.ROW for e in self.effects):
             return ()
         [total] = self.reductions.values()
         term = self.values[total.operands[0]]
+        if isinstance(term, Apply) and term.op == "where":
+            term = self.values[term.operands[1]]
         if not (isinstance(term, Apply) and term.op == "dot"):
             return ()
         return term.operands * all(isinstance(self.values[at], Load) for at in term.operands)

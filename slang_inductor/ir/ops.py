@@ -175,7 +175,7 @@ class Attention(Node):
 
     | part    | results                                                |
     |---------|--------------------------------------------------------|
-    | forward | the result, and the logarithm of each row's sum        |
+    | forward | the result, each row's log sum, and its correction     |
     | queries | the query's gradient, without the scale                |
     | keys    | the key's gradient, without the scale, and the value's |
 

@@ -1,6 +1,5 @@
 """Runs Inductor on one graph from Dynamo, with this backend in place of its own."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -124,7 +123,7 @@ def compile_graph(
         vulkan_hooks.install()
     with config.patch(settings):
         table = decompositions.table()
-    with sdpa.replaced(device) if traits.runs_attention else contextlib.nullcontext():
+    with sdpa.replaced(device if traits.runs_attention else None):
         compiled = compile_fx(graph, inputs, compile_inner, settings, table)
     return with_right_views(compiled)
 

@@ -13,6 +13,38 @@ public int2 tileOf(uint group, uint rowTiles, uint columnTiles)
     return int2(first + within % height, within / height);
 }
 
+// The terms of a product with gaps, such as a transposed convolution. A term in a gap is zero.
+public interface ITerms
+{
+    float term(int row, int column, int depth);
+}
+
+// Tiles fill a gap by loading zero for one factor, which gives NaN if the other is infinite. So a
+// sum that is NaN is made again, term by term. That is slow, but it stops at a true NaN.
+public struct Recounting<C : IOutput, T : ITerms> : IOutput
+{
+    public static const int LANES = C.LANES;
+    public C output;
+    public T terms;
+    public int start, stop;
+
+    public void store(int row, int column, float sums[8])
+    {
+        var suspect = false;
+        [unroll] for (int lane = 0; lane < LANES; lane++) suspect |= sums[lane] != sums[lane];
+        for (int lane = 0; suspect && lane < LANES; lane++)
+        {
+            float total = 0;
+            for (int depth = start; depth < stop && total == total; depth++)
+                total += terms.term(row, column + lane, depth);
+            // Indexing by `lane` would move the sums out of registers.
+            [unroll] for (int i = 0; i < LANES; i++)
+                if (i == lane && sums[i] != sums[i]) sums[i] = total;
+        }
+        output.store(row, column, sums);
+    }
+}
+
 // An operand's tile has Outer rows or columns. It is Deep, 1 and not 0, if memory runs along K.
 struct Side<U : IUnit, let Outer : int, let Depth : int, let Deep : int, let Threads : int>
 {

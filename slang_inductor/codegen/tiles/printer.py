@@ -108,6 +108,10 @@ class _ProductPrinter(_Printer):
             left, right = right, left
         deep = [self._operand("Left", left, "row"), self._operand("Right", right, "column")]
         self.accessors.output("Result", self.fields[0], kernel.effects, "row", "column")
+        [term] = (total.operands[0] for total in kernel.reductions.values())
+        if has_gaps := {*kernel.values[term].inputs()} != {left, right}:
+            with self.accessors.struct("Terms", "ITerms"):
+                self.accessors.number("float term", term, [*self.sides()], "0")
 
         counts = size("row").ceil_div(tiles.rows), size("column").ceil_div(tiles.columns)
         start = Index.of("part") * tiles.part if tiles.part else Index()
@@ -115,9 +119,13 @@ class _ProductPrinter(_Printer):
         shape = tiles.rows, tiles.columns, tiles.depth, tiles.down, tiles.across
         with self.entry(product(counts)):
             place = f"tileOf(tile, {', '.join(f'uint({self.text(n)})' for n in counts)})"
-            limits = (f"int({self.text(each)})" for each in (start, stop))
+            limits = [f"int({self.text(each)})" for each in (start, stop)]
+            result = self.accessors.instance("Result")
+            if has_gaps:
+                arguments = ", ".join([result, self.accessors.instance("Terms"), *limits])
+                result = f"Recounting<Result, Terms>({arguments})"
             function = _generic("Product", "Unit", *shape, *map(int, deep))
-            self.print_call(f"{function}.run", ["Left", "Right", "Result"], place, *limits)
+            self.print_call(f"{function}.run", ["Left", "Right", result], place, *limits)
 
     def _operand(self, name: str, at: int, outer: str) -> bool:
         """Returns whether its lines run along the depth."""
@@ -168,6 +176,7 @@ class _AttentionPrinter(_Printer):
             function, structs = _generic("Forward", *shape), ["Query", "Key", "Value"]
             structs += [self._result("Result", 0, "query", "width")]
             structs += [self._result("LogSum", 1, "query", None)]
+            structs += [self._result("Correction", 2, "query", None)]
         else:
             function = _generic("Backward", *shape, int(of_keys))
             structs = [*operands][2:] + [*operands][:2] if of_keys else [*operands]

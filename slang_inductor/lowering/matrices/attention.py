@@ -43,7 +43,7 @@ class _Call:
     delta: Operand | None = None
 
 
-class _SecondResult(ir.TemplateBuffer):
+class _FurtherResult(ir.TemplateBuffer):
     """Inductor takes only a few classes for buffers in memory. This one is no operation."""
 
     def __init__(self, owner: "AttentionNode", layout: ir.FixedLayout) -> None:
@@ -57,12 +57,12 @@ class _SecondResult(ir.TemplateBuffer):
 
 class AttentionNode(ir.TemplateBuffer):
     def __init__(self, call: _Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> None:
-        """`layouts` has one or two of the results, by their place among the IR's fields."""
+        """`layouts` has one or more of the results, by their place among the IR's fields."""
         (first, layout), *more = layouts.items()
         super().__init__(layout, [], None)
         credit_current_op(self)
         self._call, self._part = call, part
-        self._results = {first: self} | {at: _SecondResult(self, each) for at, each in more}
+        self._results = {first: self} | {at: _FurtherResult(self, each) for at, each in more}
         *heads, queries, depth = call.query.size
         *_, keys, width = call.value.size
         self.axes = NamedAxes(
@@ -84,7 +84,7 @@ class AttentionNode(ir.TemplateBuffer):
         values = {name: each.value.at for name, each in self._operands().items()}
         state = handler.new.add(Attention(self._part, self._call.causal, **values))
         places = {
-            "forward": [(query, width), (query,)],
+            "forward": [(query, width), (query,), (query,)],
             "queries": [(query, depth)],
             "keys": [(key, depth), (key, width)],
         }[self._part]

@@ -44,13 +44,15 @@ class _Channelled(Operand):
         self.channels_last = self.layout.stride[1] == 1 and self.size[1] != 1
         self.space = self.size[2:]
 
-    def within(self, outer: Position, place: Position, more: Sequence[Any] = ()) -> Any:
-        """Zero where `place` lies outside, or one of `more` conditions fails."""
+    def contains(self, place: Position, more: Sequence[Any] = ()) -> Any:
+        """Whether `place` lies inside, and `more` conditions hold."""
         tests = [*more]
         for at, size in zip(place, self.space, strict=True):
             tests += [] if at.is_nonnegative else [_less(-1, at)]
             tests += [_less(at, size)]
-        mask = functools.reduce(operator.and_, tests)
+        return functools.reduce(operator.and_, tests)
+
+    def masked(self, outer: Position, place: Position, mask: Any) -> Any:
         return ops.masked(mask, lambda: self.load([*outer, *place]), 0.0)
 
 
@@ -90,7 +92,7 @@ class _Convolution:
     def _window(self, x: _Channelled, outer: Position, output: Position, taps: Position) -> Any:
         place = [a.source(*pair) for a, *pair in zip(self.axes, output, taps, strict=True)]
         padded = any(axis.padding for axis in self.axes)
-        return x.within(outer, place) if padded else x.load([*outer, *place])
+        return x.masked(outer, place, x.contains(place)) if padded else x.load([*outer, *place])
 
     def _widened(self, tensor: Any) -> Any:
         """A few channels, such as an image's, are padded with zeros so that loads are wide."""
@@ -123,17 +125,21 @@ class _Convolution:
         y, w = _Channelled(gradient, self.groups), _Channelled(weight, 1)
         last = self.inputs >= _WIDE_CHANNELS or y.channels_last
         cuts = [_Phases(*each) for each in zip(self.axes, space, self.taps, strict=True)]
+        has_gaps = not all(cut.tiles(count) for cut, count in zip(cuts, y.space, strict=True))
 
-        def factors(outer: Position, inner: Position) -> tuple[Any, Any]:
+        def factors(outer: Position, inner: Position) -> tuple[Any, ...]:
             (group, own), place = _parted(outer[1:], 2, last)
             (channel,), steps = _parted(inner, 1, y.channels_last)
             found = zip(cuts, place[::2], place[1::2], steps, strict=True)
             outputs, taps, tests = zip(*(cut.meet(*rest) for cut, *rest in found), strict=True)
             channel += group * self.outputs
-            value = y.within([outer[0], channel], outputs, [*filter(None, tests)])
-            whole = all(cut.taps % cut.count == 0 for cut in cuts)
-            outside = [channel, own]
-            return value, w.load([*outside, *taps]) if whole else w.within(outside, taps)
+            meets = y.contains(outputs, [*filter(None, tests)])
+            value = y.masked([outer[0], channel], outputs, meets)
+            if any(cut.taps % cut.count for cut in cuts):
+                is_tap = w.contains(taps)
+                return value, w.masked([channel, own], taps, is_tap), meets & is_tap
+            factor = w.load([channel, own, *taps])
+            return (value, factor, meets) if has_gaps else (value, factor)
 
         places = [size for cut in cuts for size in cut.ranges]
         ranges = [y.size[0], *_arranged(_sizes(self.groups, self.inputs), places, last)]
@@ -167,6 +173,11 @@ class _Phases:
         self.count = axis.stride if exact else 1
         self.ranges = [size / self.count, sympy.Integer(self.count)]
         self.steps = -(-taps // self.count)
+
+    def tiles(self, windows: sympy.Expr) -> bool:
+        """Whether so many windows lie side by side and cover the input, each position once."""
+        abut = self.taps == self.count == self.axis.stride and not self.axis.padding
+        return abut and V.graph.sizevars.statically_known_equals(self.ranges[0], windows)
 
     def meet(
         self, multiple: sympy.Expr, phase: sympy.Expr, step: sympy.Expr

@@ -42,16 +42,26 @@ def credit_current_op(buffer: ir.Buffer) -> None:
 
 
 def summed(
-    ranges: Position, depth: Position, factors: Callable[[Position, Position], tuple[Any, Any]]
+    ranges: Position, depth: Position, factors: Callable[[Position, Position], tuple[Any, ...]]
 ) -> Any:
-    """A contiguous tensor of the current op's dtype, whose elements are sums of products."""
+    """A contiguous tensor of the current op's dtype, whose elements are sums of products.
+
+    `factors` gives two loads. If it adds their mask, a term outside the mask is left out, where
+    multiplying by the masked load's zero would make NaN of an infinity.
+    """
+
+    def term(outer: Position, inner: Position) -> Any:
+        first, second, *present = factors(outer, inner)
+        product = ops.dot(first, second)
+        return ops.where(*present, product, 0.0) if present else product
+
     results = V.graph.current_node.meta["val"]
     like = next(each for each in pytree.tree_leaves(results) if each is not None)
     result = ir.Reduction.create(
         device=like.device,
         dst_dtype=like.dtype,
         src_dtype=like.dtype,
-        inner_fn=lambda outer, inner: ops.dot(*factors(outer, inner)),
+        inner_fn=term,
         ranges=list(ranges),
         reduction_ranges=list(depth),
         reduction_type="sum",

@@ -17,6 +17,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from slang_inductor.lowering.matrices import refusals
 from slang_inductor.lowering.matrices.operands import DTYPES
 
 LARGEST_HEAD = 128
@@ -28,11 +29,12 @@ _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 # These are only ever lowered, so they have no kernels. `order` lists the results' dimensions from
-# the outermost in memory, and the log sums are in units that only the kernels know.
+# the outermost in memory. Beside its result, the forward gives each row's log sum, in units that
+# only the kernels know, and the factor that makes up for that number's rounding.
 _library = torch.library.Library("slang_vulkan", "DEF")
 _SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
     bool causal, float scale, int[] order"""
-_library.define(f"attention({_SHARED}) -> (Tensor, Tensor)")
+_library.define(f"attention({_SHARED}) -> (Tensor, Tensor, Tensor)")
 _library.define(
     f"attention_backward({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) "
     "-> (Tensor, Tensor, Tensor)"
@@ -47,10 +49,10 @@ def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype
 
 
 @torch.library.register_fake(forward_op, lib=_library)
-def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     like = query.new_empty(query.size(-2), value.size(-1))
     log_sum = query.new_empty(query.shape[:-1], dtype=torch.float32)
-    return _empty(query, like, rest[-1], query.dtype), log_sum
+    return _empty(query, like, rest[-1], query.dtype), log_sum, torch.empty_like(log_sum)
 
 
 @torch.library.register_fake(backward_op, lib=_library)
@@ -67,8 +69,13 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     ctx.settings = inputs[5:]
 
 
-def _differentiate(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    *given, result, log_sum = ctx.saved_tensors
+def _differentiate(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    *given, result, log_sum, correction = ctx.saved_tensors
+    if (mask := given[3]) is not None and mask.is_floating_point():
+        # In a row that is all -1e9, rounding drops log(keys) from the log sum, and the backward's
+        # weights add up to the number of keys. It is linear in each row of the gradient, so
+        # scaling that row is the same as scaling the weights, and costs its inner loop nothing.
+        gradient = (gradient * correction[..., None]).to(gradient.dtype)
     delta = (gradient.float() * result.float()).sum(-1)
     gradients = backward_op(*given, *ctx.settings, gradient, log_sum, delta)
     summed = (
@@ -123,16 +130,21 @@ def _attend(
 
 
 @contextlib.contextmanager
-def replaced(device: torch.device) -> Iterator[None]:
-    """Only tracing consults a Python kernel, and other threads' tracing is left as it was."""
+def replaced(device: torch.device | None) -> Iterator[None]:
+    """Checks the operands of all attention, and replaces that on `device`.
+
+    Only tracing consults a Python kernel, and other threads' tracing is left as it was.
+    """
     thread, kernels = threading.current_thread(), dict(_ATEN.py_kernels)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        if threading.current_thread() is not thread or not _is_covered(device, args, kwargs):
+        if threading.current_thread() is not thread:
             return _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
-        with disable_proxy_modes_tracing():
-            like = _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
-        return _attend(like, *args, **kwargs)
+        is_ours = device is not None and _is_covered(device, args, kwargs)
+        with disable_proxy_modes_tracing() if is_ours else contextlib.nullcontext():
+            atens = _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
+        refusals.check_attention(*args, **kwargs)
+        return _attend(atens, *args, **kwargs) if is_ours else atens
 
     _ATEN.py_kernels[_COMPOSITE] = kernel
     _ATEN._dispatch_cache.clear()

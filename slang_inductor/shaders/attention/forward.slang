@@ -61,8 +61,8 @@ public struct Forward<
     }
 
     public static void run<
-        S : IScores, Q : IMatrix, K : IMatrix, V : IMatrix, O : IOutput, L : IOutput>(
-        S scores, Q query, K key, V value, O result, L logSum, int tile)
+        S : IScores, Q : IMatrix, K : IMatrix, V : IMatrix, O : IOutput, L : IOutput, C : IOutput>(
+        S scores, Q query, K key, V value, O result, L logSum, C correction, int tile)
     {
         let first = tile * Teams * Rows;
         let queries = Resident<U, Q, Rows, Head>.load<Teams>(query, first);
@@ -119,9 +119,17 @@ public struct Forward<
             [unroll] for (int e = 0; e < COUNT; e++)
             {
                 let total = whole.get(e);
-                let logarithm = references.fragments[i][0].get(e) + log2(total) / toBinary<S>();
+                let reference = references.fragments[i][0].get(e);
+                let logarithm = reference + log2(total) / toBinary<S>();
                 references.fragments[i][0].set(e, total == 0 ? INFINITY : logarithm);
                 let factor = total == 0 ? 0 : 1 / total;
+                if (!(C is Unwanted))
+                {
+                    // Beside a large reference, rounding keeps little or none of log2(total).
+                    // Weights from that logSum are right once they are multiplied by this.
+                    let kept = exp2((logarithm - reference) * toBinary<S>());
+                    totals.fragments[i][0].set(e, total == 0 ? 1 : kept * factor);
+                }
                 [unroll] for (int j = 0; j < Width / U.N; j++)
                     results.fragments[i][j].set(e, results.fragments[i][j].get(e) * factor);
             }
@@ -130,5 +138,6 @@ public struct Forward<
         results.emit(result, window.row, 0);
         GroupMemoryBarrierWithGroupSync();
         if (!(L is Unwanted)) references.emit(logSum, window.row, 0);
+        if (!(C is Unwanted)) totals.emit(correction, window.row, 0);
     }
 }
