@@ -4,6 +4,7 @@ import dataclasses
 import json
 import logging
 import os
+import stat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -131,7 +132,8 @@ def current() -> Records:
 
 def store(key: Key, name: str, outcome: Outcome) -> None:
     """Keeps every other record, also those that it cannot use. An unreadable file is set aside."""
-    file = path()
+    # The file is replaced, which must not turn a link to a shared one into a private copy.
+    file = Path(os.path.realpath(path()))
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{file}.lock"):
@@ -144,6 +146,9 @@ def store(key: Key, name: str, outcome: Outcome) -> None:
             records.append({"name": name, **key._asdict(), **dataclasses.asdict(outcome)})
             lines = ",\n".join(map(json.dumps, records))
             text = f'{{"format_version": {FORMAT_VERSION}, "records": [\n{lines}\n]}}\n'
+            permissions = stat.S_IMODE(file.stat().st_mode) if file.exists() else None
             cache.write_atomically(file, text.encode())
+            if permissions is not None:
+                file.chmod(permissions)
     except OSError as error:
         _log.warning("A tuning choice was not stored (%s). Set SLANG_INDUCTOR_TUNING_FILE.", error)
