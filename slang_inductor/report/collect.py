@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from slang_inductor import calling
 from slang_inductor.codegen.program import Program
 from slang_inductor.planning import heap
-from slang_inductor.report import timing
+from slang_inductor.report import skips, timing
 from slang_inductor.report.model import (
     BufferReport,
     FallbackReport,
@@ -127,6 +127,6 @@ def explain(
     If a result requires gradients the backward runs too, and leaves every `.grad` as it was.
     """
     compiled = calling.compiled(fn, options)
-    with observing(_Timer()) as collector:
+    with observing(_Timer()) as collector, skips.explained(calling.original(fn), collector.report):
         calling.backward(compiled(*args, **kwargs))
     return collector.report

@@ -104,7 +104,7 @@ class Report:
         lines += [f"Graph break: {reason}" for reason in self.graph_breaks]
         for number, graph in enumerate(self.graphs, 1):
             lines += [f"Graph {number}, {graph.kind}:", *(f"  {line}" for line in _summary(graph))]
-        return "\n".join(lines) or "Nothing was compiled."
+        return "\n".join(lines if self.graphs else [*lines, "Nothing was compiled."])
 
 
 def _summary(graph: GraphReport) -> list[str]:

@@ -27,7 +27,8 @@ def document(report: "Report") -> str:
 def fragment(report: "Report") -> str:
     notes = [f"On {'; '.join([name, *notes])}" for name, notes in report.devices.items()]
     notes += [f"Graph break: {reason}" for reason in report.graph_breaks]
-    parts = [f"<p>{escape(note)}</p>" for note in notes or ["No kernel ran."]]
+    notes += [] if report.devices else ["No kernel ran."]
+    parts = [f"<p>{escape(note)}</p>" for note in notes]
     for number, graph in enumerate(report.graphs, 1):
         parts += [f"<h2>Graph {number}, {escape(graph.kind)}</h2>", *_graph(graph)]
     style = Path(__file__).with_suffix(".css").read_text()
