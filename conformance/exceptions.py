@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from slang_inductor.tuning.agreement import rounding_scale, within
+
 _UNINITIALISED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
 
 NOT_COMPARABLE = dict.fromkeys(_UNINITIALISED.split(), "its result is uninitialised memory")
@@ -48,17 +50,18 @@ _ROUNDING = {
         "index_reduce.mean float16",
     ],
 }
-# What rounding can explain, as a share of a result's largest element.
+# What rounding can explain, as a share of each element's scale.
 _MOST_ROUNDING = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 
 def _is_rounding(actual: Any, expected: Any) -> bool:
-    if not torch.is_tensor(expected) or not expected.numel():
-        return True
-    bound = (
-        _MOST_ROUNDING.get(expected.dtype, 0) * expected.double().nan_to_num(0, 0, 0).abs().max()
-    )
-    return torch.allclose(actual, expected, rtol=0, atol=bound.item(), equal_nan=True)
+    if not (torch.is_tensor(actual) and torch.is_tensor(expected)):
+        return type(actual) is type(expected) and actual == expected
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    share = _MOST_ROUNDING.get(expected.dtype)
+    bound = share * rounding_scale(actual, expected) if share else 0
+    return bool(within(actual, expected, bound).all())
 
 
 def reason(
@@ -69,6 +72,7 @@ def reason(
     def listed(reasons: dict[str, list[str]]) -> str | None:
         return next((why for why, cases in reasons.items() if names.intersection(cases)), None)
 
-    if (why := listed(_ROUNDING)) and all(map(_is_rounding, actual, expected)):
+    complete = len(actual) == len(expected)
+    if (why := listed(_ROUNDING)) and complete and all(map(_is_rounding, actual, expected)):
         return why
     return listed(_UNDEFINED)

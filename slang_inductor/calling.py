@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from slang_inductor import contents
 from slang_inductor.backend import backend
 
 # A CUDA graph's replay runs none of our code.
@@ -32,7 +33,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 def _differentiable(result: Any) -> list[torch.Tensor]:
-    return [tensor for tensor in tensors_in(result) if tensor.grad_fn is not None]
+    return [tensor for tensor in contents.tensors(result).values() if tensor.grad_fn is not None]
 
 
 def leaves_behind(result: Any) -> list[torch.Tensor]:

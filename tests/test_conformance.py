@@ -4,6 +4,7 @@ import importlib
 import json
 
 import pytest
+import torch
 from support import ROOT, run_python
 
 
@@ -34,6 +35,15 @@ def test_a_slice(target, tmp_path, flags):
 def test_a_family_has_a_case_for_each_sample(cpu, tmp_path):
     conformance(cpu, tmp_path / "log", "ops", "--families", "addmm", "--filter=addr int64")
     assert outcomes(tmp_path / "log") == ["kernel"] * 4
+
+
+def test_a_listed_exception_excuses_only_rounding():
+    reason = importlib.import_module("conformance.exceptions").reason
+    expected = torch.tensor([-1e9, 1.0, 2.0])
+    case = "logcumsumexp", torch.float32
+    assert reason(*case, [expected * 1.0001], [expected])
+    assert not reason(*case, [expected + 0.1], [expected])
+    assert not reason(*case, [expected, 1], [expected, 2])
 
 
 def test_a_run_survives_a_crash_and_resumes(cpu, tmp_path):

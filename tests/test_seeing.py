@@ -101,6 +101,58 @@ def test_the_check_names_the_first_wrong_kernel(target, monkeypatch):
         compiled(target.copy(torch.rand(20, 30) / 20))
 
 
+@pytest.mark.parametrize("fold", [torch.sum, torch.amax, torch.cumsum])
+def test_a_huge_element_hides_no_fault_from_the_check(cpu, monkeypatch, fold):
+    monkeypatch.setitem(expressions._FLOAT, "sinh", "(1.01f * math.sinh({all}))")
+    x, mask = torch.rand(20, 30), torch.zeros(20, 30)
+    mask[1:, -1] = torch.finfo(torch.float32).min
+    compiled = cpu.compile(lambda x, mask: fold(x.sinh() + mask, 1), check_kernels=True)
+    with fresh_cache(), pytest.raises(si.SlangError, match="differs from its reference"):
+        compiled(x, mask)
+
+
+def test_the_check_allows_for_sums_that_cancel_in_every_element(target, caplog):
+    def fn(x, slots):
+        centred = x - x.mean(1, keepdim=True)
+        scattered = x.new_zeros(3).index_add(0, slots, centred[0])
+        return centred.sum(1) * 1000, centred.cumsum(1), scattered, (x + 100).var(1) - x.var(1)
+
+    args = target.copy([torch.randn(4, 5000), torch.zeros(5000).long()])
+    target.run(fn, *args, check_kernels=True)
+    assert "not checked" not in caplog.text
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.GRU(4, 4)
+
+    def forward(self, x):
+        return self.layer(x.sin())[0]
+
+
+def breaks_in_a_loop(x):
+    for _ in range(2):
+        x = x.sin()
+        torch._dynamo.graph_break()
+    return x
+
+
+@pytest.mark.parametrize(
+    ("fn", "reason"),
+    [
+        (Recurrent(), "GRU"),
+        (torch.nn.Sequential(torch.nn.GRU(4, 4)), "GRU"),
+        (breaks_in_a_loop, "graph_break"),
+    ],
+)
+def test_explain_says_why_dynamo_left_a_function_to_eager(cpu, fn, reason):
+    for _ in range(2):
+        report = si.explain(fn, torch.ones(3, 2, 4))
+        assert len(report.graph_breaks) == 1 and reason in repr(report)
+        assert reason in report._repr_html_()
+
+
 def test_a_kernel_without_a_reference_is_reported(cpu, caplog):
     cpu.run(F.dropout, torch.ones(50), check_kernels=True, fallbacks=["seeds", "randint"])
     assert "no reference for random numbers" in caplog.text

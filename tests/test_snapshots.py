@@ -1,5 +1,6 @@
 """The pytest plugin: in a project of its own, and on our own models."""
 
+import dataclasses
 import textwrap
 
 import pytest
@@ -9,7 +10,7 @@ from torch import nn
 
 from slang_inductor.codegen import expressions
 from slang_inductor.report.model import GraphReport, Report
-from slang_inductor.testing import snapshots, twins
+from slang_inductor.testing import comparison, snapshots, twins
 
 PROJECT = """
     import os, pytest, torch
@@ -63,6 +64,88 @@ def test_a_wrong_gradient_fails_and_the_model_is_untouched(cpu, monkeypatch):
     _, problem = twins.run(model, [x], {}, None, None, None)
     assert "the gradient of Model." in problem
     assert model.num_batches_tracked == 0 and model.weight.grad is None
+
+
+@dataclasses.dataclass
+class Output:
+    value: object
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+def problem_with(fn, *args):
+    report, problem = twins.run(fn, args, {}, None, None, None)
+    assert report.kernels
+    return problem
+
+
+def planted(x):
+    """Another result when it is compiled."""
+    return x + (0.01 if torch.compiler.is_compiling() else 0)
+
+
+def test_a_wrong_result_or_argument_is_found_inside_any_object(cpu):
+    def into_argument(box):
+        box.value = planted(box.value)
+
+    x = torch.ones(4)
+    assert problem_with(lambda x: Output([Slotted(x + 1), "text", None]), x) is None
+    assert "result.value[0].value" in problem_with(lambda x: Output([Slotted(planted(x))]), x)
+    assert "result.value differs" in problem_with(lambda x: Output(planted(x).numpy()), x)
+    assert "result[1]" in problem_with(lambda x: (x + 1, str(torch.compiler.is_compiling())), x)
+    assert "args[0].value after the call" in problem_with(into_argument, Output(x))
+
+
+def test_gradients_come_through_a_dataclass_whose_snapshot_stays_the_same(cpu, monkeypatch):
+    def fn(x):
+        return Output(x.sin() * 4.321)
+
+    monkeypatch.setitem(expressions._FLOAT, "cos", "math.tanh({all})")
+    report, problem = twins.run(fn, [torch.randn(4, requires_grad=True)], {}, None, None, None)
+    assert "the gradient of args[0]" in problem
+    assert [graph.kind for graph in report.graphs] == ["forward"]
+
+
+def test_what_cannot_be_compared_is_named(cpu):
+    def fn(x):
+        y = x + 1
+        return {"later": lambda: y}
+
+    with pytest.warns(UserWarning, match=r"result\['later'\], a function, could not be compared"):
+        assert problem_with(fn, torch.ones(4)) is None
+
+
+@pytest.mark.parametrize("huge", [torch.finfo(torch.float32).min, -1e9, -1e4])
+def test_a_mask_hides_no_fault(cpu, huge):
+    def masked(x, mask):
+        return (x + mask) / 3
+
+    x, mask = torch.randn(30, 30), torch.full((30, 30), huge).triu(-10)
+    assert "result differs" in problem_with(lambda x, mask: masked(planted(x), mask), x, mask)
+    assert problem_with(masked, x, mask) is None
+
+
+def test_sums_that_cancel_pass_in_rows_of_any_scale():
+    scales = 10.0 ** torch.arange(8)[:, None]
+    a, b = torch.randn(8, 500) * scales, torch.randn(500, 400)
+    b[:, 0] = torch.linalg.svd(a.double()).Vh[-1]  # Every row is orthogonal to it.
+    actual, expected = a @ b, (a.double() @ b.double()).float()
+    assert comparison.difference("result", actual, expected, None, None) is None
+    actual[-1, 5] *= 1.01
+    assert "Mismatched elements: 1 /" in comparison.difference("x", actual, expected, None, None)
+
+
+def test_a_linked_snapshot_is_updated_where_it_is(tmp_path):
+    link, shared = tmp_path / "link.txt", tmp_path / "shared.txt"
+    shared.write_text("old")
+    link.symlink_to(shared)
+    snapshots.compare(link, Report([GraphReport("inference")]), update=True)
+    assert link.is_symlink() and "inference graph" in shared.read_text()
 
 
 class Block(nn.Module):

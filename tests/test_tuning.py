@@ -15,7 +15,7 @@ from torch._inductor.utils import fresh_cache
 import slang_inductor as si
 from slang_inductor.codegen.program import generate
 from slang_inductor.runtime import variants
-from slang_inductor.tuning import candidates, records
+from slang_inductor.tuning import candidates, records, search
 
 TUNE = {"mode": "max-autotune-no-cudagraphs"}
 
@@ -120,6 +120,32 @@ def test_a_candidate_that_fails_or_disagrees_is_dropped(gpu, monkeypatch, caplog
     [kernel] = check_tuned(gpu, softmax, torch.randn(2000, 2048)).kernels
     assert kernel.schedule == str(next(iter(seen)))
     assert "did not compile" in caplog.text and "its result differs" in caplog.text
+
+
+def masked_sums(x, hidden):
+    return (x.sum(1) * 1.25).masked_fill(hidden, torch.finfo(x.dtype).min)
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_a_huge_element_hides_no_fault_and_cancellation_is_none(gpu, monkeypatch, caplog, planted):
+    def generated(kernel, sizes, device, misaligned, schedule):
+        program = generate(kernel, sizes, device, misaligned, schedule)
+        if seen.setdefault(schedule, len(seen)) == 0 or not planted:
+            return program
+        *earlier, last = program.dispatches
+        shader = dataclasses.replace(last.shader, source=last.shader.source.replace("1.25", "1.27"))
+        return dataclasses.replace(
+            program, dispatches=(*earlier, dataclasses.replace(last, shader=shader))
+        )
+
+    seen = {}
+    monkeypatch.setattr(variants, "generate", generated)
+    monkeypatch.setattr(search, "_WORTHWHILE", 1e9)  # So that the first candidate is compared.
+    x = torch.randn(60, 4096)
+    x[::30] -= x[::30].mean(1, keepdim=True)
+    with gpu.proving(), counting() as counted:
+        gpu.compile(masked_sums, **TUNE)(*gpu.copy([x, torch.arange(60) % 3 > 0]))
+    assert counted["tuning_trials"] > 1 and ("its result differs" in caplog.text) == planted
 
 
 def test_deterministic_algorithms_keep_a_reductions_order(gpu, tuning_file):
@@ -235,6 +261,20 @@ def test_storing_loses_nothing(tuning_file):
     tuning_file.write_text(stored[:-9])
     records.store(records.Key("k", "d", "c"), "name", outcome)
     assert [each.read_text() for each in tuning_file.parent.glob("*.unread")] == [stored[:-9]]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_link_to_a_shared_file_stays_one(tuning_file, exists):
+    shared = tuning_file.parent / "team" / "shared.json"
+    tuning_file.symlink_to("team/shared.json")
+    if exists:
+        shared.parent.mkdir()
+        shared.write_text('{"format_version": 1, "records": []}')
+        shared.chmod(0o666)
+    outcome = records.Outcome(records.Schedule((), ("a",)), 1.0, 2.0)
+    records.store(records.Key("k", "d", "c"), "name", outcome)
+    assert tuning_file.is_symlink() and len(json.loads(shared.read_text())["records"]) == 1
+    assert records.current() and (not exists or shared.stat().st_mode & 0o777 == 0o666)
 
 
 def test_a_record_of_format_1_still_decides(tuning_file):

@@ -57,7 +57,7 @@ class Evaluation:
         self, kernel: ir.Kernel, numbers: Mapping[str, Any], read: Callable[[str, Tensor], Tensor]
     ) -> None:
         """`numbers` are the sizes and scalars. `read` gives a buffer's elements at some indices."""
-        self._kernel, self._numbers, self._read = kernel, numbers, read
+        self.kernel, self._numbers, self._read = kernel, numbers, read
         rows, self._length = kernel.rows.evaluate(numbers), kernel.row_size.evaluate(numbers)
         stride = (rows * self._length // _MOST_TERMS if kernel.factors else 0) | 1
         self._row = torch.arange(0, rows, stride, device="cpu")[:, None]
@@ -67,42 +67,37 @@ class Evaluation:
             for axis in reversed(axes):
                 size = max(axis.size.evaluate(numbers), 1)
                 self._axes[axis.name], flat = flat % size, flat // size
-        self._values: list[Any] = []
+        self.values: list[Any] = []
         for value in kernel.values:
-            self._values.append(self._evaluate(value, self._values))
+            self.values.append(self.evaluate(value, self.values))
 
-    def stores(self) -> list[tuple[ir.Store, Tensor, Tensor]]:
-        """Each store in turn, with its indices and its values."""
-        found = []
-        for store in (each for each in self._kernel.effects if isinstance(each, ir.Store)):
-            grid = {ir.Scope.ROW: [self._row], ir.Scope.COLUMN: [self._column]}
-            index, value, mask, *_ = torch.broadcast_tensors(
-                self._index(store.index),
-                self._values[store.value],
-                self._mask(store.mask),
-                *grid.get(store.scope, [self._row, self._column]),
-            )
-            found.append((store, index[mask], value[mask]))
-        return found
+    def stored(self, store: ir.Store, *values: Tensor) -> list[Tensor]:
+        """A store's indices, and each of `values` at the points where it happens."""
+        grid = {ir.Scope.ROW: [self._row], ir.Scope.COLUMN: [self._column]}
+        wanted = self._index(store.index), *values
+        mask, *spread = torch.broadcast_tensors(
+            self._mask(store.mask), *wanted, *grid.get(store.scope, [self._row, self._column])
+        )
+        return [each[mask] for each in spread[: len(wanted)]]
 
     def _mask(self, at: int | None) -> Tensor:
-        return torch.tensor(True, device="cpu") if at is None else self._values[at]
+        return torch.tensor(True, device="cpu") if at is None else self.values[at]
 
     def _index(self, index: ir.Index) -> Tensor:
         def of(atom: Atom) -> Any:
             if isinstance(atom, ir.Call):
                 return _CALLS[atom.function](self._index(atom.left), self._index(atom.right))
             if isinstance(atom, ir.Computed):
-                return self._values[atom.value].long()
+                return self.values[atom.value].long()
             return self._axes[atom.name] if atom.name in self._axes else self._numbers[atom.name]
 
         terms = (math.prod(map(of, atoms), start=factor) for atoms, factor in index.terms)
         return torch.as_tensor(sum(terms), device="cpu")
 
-    def _whole(self, value: Tensor) -> Tensor:
+    def whole(self, value: Tensor) -> Tensor:
         return value.expand(len(self._row), self._length)
 
-    def _evaluate(self, value: ir.Value, known: Sequence[Any]) -> Any:
+    def evaluate(self, value: ir.Value, known: Sequence[Any] | Mapping[int, Any]) -> Any:
         match value:
             case ir.Constant(dtype, number):
                 exact = torch.float64 if dtype.is_float else _torch(dtype)
@@ -120,7 +115,7 @@ class Evaluation:
             case ir.Apply(dtype, "cast", (operand,)):
                 return known[operand].to(_torch(dtype)).to(_torch(dtype.computed))
             case ir.Apply(dtype, "bitcast", (operand,)):
-                source = known[operand].to(_torch(ir.dtype_of(self._kernel.values[operand])))
+                source = known[operand].to(_torch(ir.dtype_of(self.kernel.values[operand])))
                 return source.view(_torch(dtype)).to(_torch(dtype.computed))
             case ir.Apply(dtype, op, operands) if not op.startswith("rand"):
                 function = _OPS.get(op) or getattr(torch, op, None) or getattr(torch.special, op)
@@ -129,12 +124,12 @@ class Evaluation:
                     arguments = [each.view(torch.int64) ^ -(2**63) for each in arguments]
                 return function(*arguments).to(_torch(dtype.computed))
             case ir.Reduce(dtypes, kind, operands):
-                fields = self._reduce(kind, *(self._whole(known[at]) for at in operands))
+                fields = self._reduce(kind, *(self.whole(known[at]) for at in operands))
                 return [each.to(_torch(dtype)) for each, dtype in zip(fields, dtypes, strict=True)]
             case ir.ColumnSum(dtype, operand):
-                return self._whole(known[operand]).double().sum(0, True).to(_torch(dtype))
+                return self.whole(known[operand]).double().sum(0, True).to(_torch(dtype))
             case ir.Scan(_, combiner, operands):
-                return self._scan(combiner, [self._whole(known[at]) for at in operands])
+                return self._scan(combiner, [self.whole(known[at]) for at in operands])
             case ir.Field(_, state, position):
                 return known[state][position]
         kinds = {ir.Attention: "attention", ir.Invoke: "a function of yours"}
@@ -159,7 +154,7 @@ class Evaluation:
         for distance in (1 << n for n in range((self._length - 1).bit_length())):
             known = [x[:, :-distance] for x in state] + [x[:, distance:] for x in state]
             for value in combiner.values[len(known) :]:
-                known.append(self._evaluate(value, known))
+                known.append(self.evaluate(value, known))
             pairs = zip(state, combiner.results, strict=True)
             state = [torch.cat([x[:, :distance], known[at]], 1) for x, at in pairs]
         return state
