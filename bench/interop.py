@@ -55,11 +55,10 @@ def main() -> None:
     device = finding.device or sys.exit(finding.problem)
 
     def round_trip() -> None:
-        with device.turn():
-            device.side.take_back(device.queue.submit([], device.side.hand_over()))
+        device.side.take_back(device.queue.submit([], device.side.hand_over()))
 
     print(f"{device.name}, torch {torch.__version__}")
-    bare = microseconds(round_trip)
+    bare = microseconds(lambda: device.in_turn(round_trip))
     print(f"bare round trip: {bare:.0f} µs")
 
     call = on_vulkan(chain, torch.randn(32, 32).cuda() * 0.1, torch.randn(32).cuda())

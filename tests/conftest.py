@@ -90,3 +90,21 @@ def cpu():
 @pytest.fixture
 def cuda():
     return present("cuda")
+
+
+@pytest.fixture(params=["vulkan", "vulkan-cuda"])
+def deferring(request, monkeypatch):
+    """Vulkan as it treats CUDA tensors, for which the host does not wait.
+
+    With CPU tensors the device only pretends so, and the cpu target stands in for CUDA.
+    """
+    target = present(request.param)
+    if target.device == "cuda":
+        return target
+    device = target.runtime
+    if not device.shares_memory:
+        pytest.skip("Only a device that shares the host's memory can stand in for CUDA.")
+    block = device._block
+    monkeypatch.setattr(device.side, "asynchronous", True)
+    monkeypatch.setattr(device, "_block", lambda size, flags, exported: block(size, flags, False))
+    return target

@@ -68,10 +68,14 @@ def test_the_validation_layer_is_watching(validation_messages):
 
     if "khronos_validation" not in Path("/proc/self/maps").read_text():
         absent("validation", "Vulkan's validation layer is not installed, or did not load")
-    with device.turn(), device.queue.record() as commands:
-        buffer = (room := device.lasting.allocate(4)).block.buffer
-        for _ in range(2):
-            api.lib.vkCmdFillBuffer(commands.handle, buffer, room.part.start, 4, 0)
+
+    def write_twice():
+        with device.queue.record() as commands:
+            buffer = (room := device.lasting.allocate(4)).block.buffer
+            for _ in range(2):
+                api.lib.vkCmdFillBuffer(commands.handle, buffer, room.part.start, 4, 0)
+
+    device.in_turn(write_twice)
     assert "WRITE_AFTER_WRITE" in validation_messages().replace("-", "_")
 
 

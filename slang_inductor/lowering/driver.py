@@ -119,12 +119,11 @@ def compile_graph(
 
     with_right_views = aliases.corrector(graph)
     hooks.install()
-    if on_vulkan:
-        vulkan_hooks.install()
+    build = vulkan_hooks.around(compile_fx, options.resident_weights) if on_vulkan else compile_fx
     with config.patch(settings):
         table = decompositions.table()
     with sdpa.replaced(device if traits.runs_attention else None):
-        compiled = compile_fx(graph, inputs, compile_inner, settings, table)
+        compiled = build(graph, inputs, compile_inner, settings, table)
     return with_right_views(compiled)
 
 

@@ -7,7 +7,7 @@ learns a new size, and what a later segment needs goes through torch's tensors.
 from dataclasses import dataclass, field
 
 import torch
-from torch._inductor import ir
+from torch._inductor import config, ir
 from torch._inductor.scheduler import BaseSchedulerNode, NopKernelSchedulerNode, Scheduler
 from torch._inductor.virtualized import V
 
@@ -110,7 +110,7 @@ class GraphPlan:
     def _saved_for_backward(self) -> set[str]:
         """Outputs that no user sees. One that Inductor would copy to align it is left out."""
         first = self._compilation.first_saved_output
-        if first is None:
+        if first is None or config.nan_asserts:  # Those assertions read a backward's inputs.
             return set()
         saved, seen = set[str](), set[str]()
         for at, output in enumerate(V.graph.graph_outputs):

@@ -1,6 +1,7 @@
 """The hooks that only the vulkan target needs. They are installed at its first compile."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch._dynamo.compiled_autograd import AutogradCompilerInstance
@@ -11,8 +12,27 @@ from torch._inductor.output_code import CompiledFxGraph
 from slang_inductor.lowering import context, regions
 
 
+def around(compile_fx: Callable[..., Any], keeps_weights: bool) -> Callable[..., Any]:
+    """Makes `compile_fx` look after the tensors that its graphs leave on the device."""
+    from slang_inductor.runtime.vulkan import nodes, weights
+
+    def compile_for_vulkan(graph: Any, inputs: Sequence[Any], inner: Any, *more: Any) -> Any:
+        def compile_inner(*args: Any, **kwargs: Any) -> Any:
+            compiled = inner(*args, **kwargs)
+            # Inductor writes no module for a graph that only returns its inputs.
+            is_foreign = kwargs.get("is_backward") and not isinstance(compiled, CompiledFxGraph)
+            return nodes.fetching_first(compiled) if is_foreign else compiled
+
+        with nodes.guarding_new():
+            compiled = compile_fx(graph, inputs, compile_inner, *more)
+        return weights.noting_subclasses(compiled, inputs) if keeps_weights else compiled
+
+    _install()
+    return compile_for_vulkan
+
+
 @functools.cache
-def install() -> None:
+def _install() -> None:
     from slang_inductor.runtime.vulkan import residency
 
     codegen = scheduler.Scheduler.codegen

@@ -40,7 +40,7 @@ class Device(abc.ABC):
 
     def __init__(self) -> None:
         self._loading: dict[Shader, Future] = {}
-        self._lock_of_loading = threading.Lock()
+        self._lock_of_loading = threading.RLock()
 
     @abc.abstractmethod
     def _load(self, shader: Shader, binary: bytes) -> Any:

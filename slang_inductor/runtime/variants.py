@@ -73,12 +73,11 @@ class Variant:
         return self.tunable and self.outcome is None
 
     def build(self, schedule: AnySchedule) -> Program:
-        if schedule not in self._built:
+        if (program := self._built.get(schedule)) is None:
             capabilities = self._device.capabilities
-            self._built[schedule] = generate(
-                self._kernel, self._sizes, capabilities, self._misaligned, schedule
-            )
-        return self._built[schedule]
+            program = generate(self._kernel, self._sizes, capabilities, self._misaligned, schedule)
+            self._built[schedule] = program
+        return program
 
     def candidates(self) -> list[AnySchedule]:
         return candidates(self._kernel, self._sizes, self._device.capabilities, self._default)
@@ -104,9 +103,7 @@ class Variants:
 
     def variant(self, sizes: Sequence[int], misaligned: frozenset[str] = ALIGNED) -> Variant:
         key = tuple(map(size_class, sizes)), misaligned
-        if key not in self._variants:
-            self._variants[key] = Variant(self, *key)
-        return self._variants[key]
+        return self._variants.get(key) or self._variants.setdefault(key, Variant(self, *key))
 
     def expected_programs(self, with_candidates: bool) -> list[Program]:
         variant = self.variant(self.hints)

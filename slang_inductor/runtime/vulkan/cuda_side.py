@@ -94,11 +94,13 @@ class CudaSide(Side):
             block.unmap = unmap
             block.pointer = int(checked(driver.cuExternalMemoryGetMappedBuffer(memory, whole)))
 
-    def enter(self) -> None:
+    def check_usable(self) -> None:
         self._context.adopt()
-        stream = torch._C._cuda_getCurrentRawStream(self._index)
         if torch._C._cuda_isCurrentStreamCapturing():
             raise UnsupportedError("A CUDA graph cannot capture Vulkan work. Use the cuda target.")
+
+    def enter(self) -> None:
+        stream = torch._C._cuda_getCurrentRawStream(self._index)
         if stream != self._stream:
             checked(driver.cuStreamWaitEvent(stream, self._last_use, 0))
             self._stream = stream
@@ -106,9 +108,17 @@ class CudaSide(Side):
     def leave(self) -> None:
         checked(driver.cuEventRecord(self._last_use, self._stream))
 
+    def recover(self) -> None:
+        if self._stream is not None:
+            with self._context.current():
+                self.leave()
+
     def drain(self) -> None:
         with self._context.current():
             checked(driver.cuEventSynchronize(self._last_use))
+
+    def finish(self) -> None:
+        torch.cuda.synchronize(self._index)
 
     def hand_over(self) -> tuple[Any, int]:
         self._signal.params.fence.value = self._handed_over = self._handed_over + 1

@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,12 +16,16 @@ from slang_inductor.errors import DeviceError, TargetError, UnsupportedError
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.vulkan import adapters, api, memory, probes
 from slang_inductor.runtime.vulkan.api import ffi, lib, vk
+from slang_inductor.runtime.vulkan.failures import Failures
 from slang_inductor.runtime.vulkan.queue import Queue
 from slang_inductor.runtime.vulkan.recording import Pipelines, Recording, Stopwatch
 from slang_inductor.runtime.vulkan.sides import HostSide, Side
 from slang_inductor.runtime.vulkan.table import Table
-from slang_inductor.runtime.vulkan.transport import Transport
+from slang_inductor.runtime.vulkan.transport import Transfer, Transport, Work
+from slang_inductor.runtime.vulkan.turns import Turns
 from slang_inductor.toolchain.spirv import capabilities
+
+_Result = TypeVar("_Result")
 
 # SPIR-V's capabilities that a device may lack: what each is for, and its feature.
 _OPTIONAL = {
@@ -61,7 +65,7 @@ def _create_device(adapter: adapters.Adapter, more_extensions: Sequence[str]) ->
 
 
 class VulkanDevice(Device):
-    """Its queue, pools and transport are for use within `turn`."""
+    """Its queue, pools and transport are for use within `in_turn`."""
 
     target = "vulkan"
 
@@ -97,7 +101,7 @@ class VulkanDevice(Device):
         self.lasting = memory.Pool(self._device_block, self._drain, limit)
         self.staging = memory.Pool(self._staging_block, self._drain, limit)
         self.transport = Transport(self.queue, self.side, self.staging)
-        self._lock = threading.Lock()
+        self._turns = Turns(self._recover)
         self._process = os.getpid()
         self._wants_trim = False
         atexit.register(self._at_exit)
@@ -157,49 +161,60 @@ class VulkanDevice(Device):
             )
         return self.pipelines.create(binary, self.capabilities.is_whole_subgroups(shader.threads))
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Makes the device this thread's, and orders its stream after the earlier users."""
-        if os.getpid() != self._process:
-            raise TargetError("Vulkan does not survive a fork. Start the process with 'spawn'.")
-        with self._lock:
-            self.side.enter()
-            try:
-                yield
-            finally:
-                self.side.leave()
+    def in_turn(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Calls it while the device is this thread's, with its stream after the earlier users."""
+        self._check_process()
+        self.side.check_usable()
+        result = self._turns.take(self._on_stream, action, arguments)
         if self._wants_trim:
             self.trim()
+        return result
 
-    def raise_failure(self, through: int = 0) -> None:
-        """Raises the first failed check that is known, after waiting for that submit."""
-        if through:
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise TargetError("Vulkan does not survive a fork. Start the process with 'spawn'.")
+
+    def _on_stream(self, action: Callable[..., _Result], arguments: Sequence[Any]) -> _Result:
+        self.side.enter()
+        result = action(*arguments)
+        self.side.leave()
+        return result
+
+    def _recover(self) -> None:
+        self.queue.recover()
+        self.side.recover()
+        for pool in (self.heaps, self.lasting, self.staging):
+            pool.recover()
+
+    def run(
+        self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]
+    ) -> None:
+        self.in_turn(self.transport.run, uploads, work, downloads)
+
+    def raise_failure(self, failures: Failures, through: int) -> None:
+        """Waits for that submit, and raises the first of the failures that are known by then."""
+        self._check_process()
+        if through and self.side.asynchronous:
             self.queue.wait(through)
-        with self._lock:
-            self.queue.retire()
-            failures = self.transport.failures[:1]
-            self.transport.failures.clear()
-        for failure in failures:
-            raise failure
+        self._turns.take(self.queue.retire)
+        if failures.awaited == through:
+            failures.awaited = 0
+        failures.raise_first()
 
     def record(self, table: Table) -> Recording:
-        with self.turn():
-            room = self.lasting.allocate(table.words.nbytes)
-            return Recording(self.queue, self.pipelines.layout, table.entries, room)
+        room = self.in_turn(self.lasting.allocate, table.words.nbytes)
+        return self.in_turn(Recording, self.queue, self.pipelines.layout, table.entries, room)
 
     @functools.cached_property
     def stopwatch(self) -> Stopwatch:
         return Stopwatch(self.handle, self.adapter.tick_seconds)
 
     def trim(self) -> None:
-        """Gives idle memory back to the driver, now or when the device is next free."""
+        """Gives idle memory back to the driver. The collector may ask for that during a turn."""
         self._wants_trim = os.getpid() == self._process and not self.queue.lost
-        if self._wants_trim and self._lock.acquire(blocking=False):
-            try:
-                self._wants_trim = False
-                self._trim()
-            finally:
-                self._lock.release()
+        if self._wants_trim and not self._turns.is_mine():
+            self._wants_trim = False
+            self._turns.take(self._trim)
 
     def _trim(self) -> None:
         self._drain()
@@ -216,10 +231,16 @@ class VulkanDevice(Device):
         """A driver that unloads under running work crashes."""
         if os.getpid() == self._process:
             with contextlib.suppress(DeviceError):
-                self.queue.wait(self.queue.submitted)
+                self._turns.take(self._finish_work)
+
+    def _finish_work(self) -> None:
+        self.queue.wait(self.queue.submitted)
+        self.queue.retire()
 
 
 _UNIFIED = memory.LOCAL | memory.MAPPED | memory.CACHED
+# Threads must not open one device twice: what one graph leaves there, another finds by address.
+_opening = threading.RLock()
 
 
 def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
@@ -228,10 +249,12 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
         from slang_inductor.runtime.vulkan.cuda_side import device_uuid
 
         uuid = device_uuid(cuda_index)
-    device = _open(adapters.choose(adapters.adapters(), choice, uuid), cuda_index)
+    with _opening:
+        adapter = adapters.choose(adapters.adapters(), choice, uuid)
+        device = _open(adapter, cuda_index)
     if device is None:
         raise TargetError(
-            f"{adapters.choose(adapters.adapters(), choice, uuid)} stops loops after 65,535 trips, "
+            f"{adapter} stops loops after 65,535 trips, "
             "and would give wrong results. Install a newer lavapipe, such as conda-forge's "
             "mesa-lavapipe, and set VK_ICD_FILENAMES to its lvp_icd file."
         )

@@ -1,6 +1,6 @@
 """Vulkan memory: a few large blocks, and allocations within them."""
 
-import collections
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -113,16 +113,12 @@ class Block:
 class Allocation:
     """Goes back to its pool when dropped. Later submits are ordered after those that used it."""
 
-    __slots__ = ("__weakref__", "_returned", "address", "block", "part", "pointer")
+    __slots__ = ("__weakref__", "address", "block", "part", "pointer")
 
-    def __init__(self, block: Block, part: range, returned: collections.deque) -> None:
-        self.block, self.part, self._returned = block, part, returned
+    def __init__(self, block: Block, part: range) -> None:
+        self.block, self.part = block, part
         self.address = block.address + part.start
         self.pointer = block.pointer and block.pointer + part.start
-
-    def __del__(self) -> None:
-        # The collector may run this on any thread, even in the middle of `allocate`.
-        self._returned.append((self.block, self.part))
 
 
 class Pool:
@@ -132,7 +128,8 @@ class Pool:
         """`drain` waits until no work uses any block. No block is larger than `limit`."""
         self.blocks: list[Block] = []
         self._new_block, self._drain, self._limit = new_block, drain, limit
-        self._returned: collections.deque[tuple[Block, range]] = collections.deque()
+        self._lent: dict[weakref.ref[Allocation], tuple[Block, range]] = {}
+        self._returned: list[weakref.ref[Allocation]] = []
 
     @property
     def reserved(self) -> int:
@@ -145,7 +142,21 @@ class Pool:
         block, gap = min(gaps, key=lambda each: len(each[1])) if gaps else self._grow(size)
         part = range(gap.start, gap.start + size)
         block.free.remove(part)
-        return Allocation(block, part, self._returned)
+        allocation = Allocation(block, part)
+        # It may be dropped on any thread at any time. This callback runs no Python, so unlike
+        # `__del__` it cannot be interrupted.
+        self._lent[weakref.ref(allocation, self._returned.append)] = block, part
+        return allocation
+
+    def recover(self) -> None:
+        """Works out afresh what is free, from the allocations that are alive."""
+        for block in self.blocks:
+            block.free.add(range(block.size))
+        for reference, (block, part) in list(self._lent.items()):
+            if reference() is None:
+                del self._lent[reference]
+            else:
+                block.free.remove(part)
 
     def trim(self) -> None:
         """Gives the idle blocks back to the driver."""
@@ -154,8 +165,9 @@ class Pool:
 
     def _take_back(self) -> None:
         while self._returned:
-            block, part = self._returned.pop()
-            block.free.add(part)
+            if lent := self._lent.pop(self._returned.pop(), None):
+                block, part = lent
+                block.free.add(part)
 
     def _grow(self, size: int) -> tuple[Block, range]:
         if size > self._limit:

@@ -35,13 +35,12 @@ def _run(device: "VulkanDevice", body: str, words: Sequence[int]) -> list[int]:
     with uncounted():
         source = _SOURCE.format(threads=threads, body=body)
         [pipeline] = device.load([Shader("probe", source, threads)])
-        with device.turn():
-            table, room = device.lasting.allocate(8), device.lasting.allocate(content.nbytes)
-            entries = [Entry(pipeline, False, 0, groups=1)]
-            recording = Recording(device.queue, device.pipelines.layout, entries, table)
-            work = Work(recording, lambda _: struct.pack("Q", room.address))
-            transfers = [Transfer(content, range(content.nbytes), room, 0)]
-            device.transport.run(transfers, work, transfers)
+        table, room = (device.in_turn(device.lasting.allocate, n) for n in (8, content.nbytes))
+        entries = [Entry(pipeline, False, 0, groups=1)]
+        recording = device.in_turn(Recording, device.queue, device.pipelines.layout, entries, table)
+        work = Work(recording, lambda _: struct.pack("Q", room.address))
+        transfers = [Transfer(content, range(content.nbytes), room, 0)]
+        device.run(transfers, work, transfers)
     return content.tolist()
 
 

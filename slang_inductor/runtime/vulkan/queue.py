@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -47,16 +49,12 @@ def timeline_semaphore(device: Any, exportable: bool) -> Any:
 class Commands:
     """A command buffer, which is freed once it is dropped and has run."""
 
-    def __init__(self, handle: Any, dropped: collections.deque) -> None:
+    def __init__(self, handle: Any) -> None:
         self.handle = handle
-        self._dropped = dropped
-
-    def __del__(self) -> None:
-        self._dropped.append(self.handle)
 
 
 class Queue:
-    """Submits are numbered from 1. `done` counts those that have run. Not thread-safe."""
+    """Submits have rising numbers. `done` has that of the last one to run. Not thread-safe."""
 
     def __init__(self, device: Any, family: int, exportable: bool) -> None:
         self._device = device
@@ -67,8 +65,11 @@ class Queue:
         self._pool = api.create(lib.vkCreateCommandPool, device, description)
         self.done = timeline_semaphore(device, exportable)
         self.submitted = 0
+        # Each number is drawn once, even if an interrupt hides whether its submit happened.
+        self._numbers = itertools.count(1)
         self.lost: api.DeviceLost | None = None
-        self._dropped: collections.deque = collections.deque()
+        self._recorded: dict[weakref.ref[Commands], Any] = {}
+        self._dropped: list[weakref.ref[Commands]] = []
         self._pending: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
 
         self._values = ffi.new("uint64_t[2]")
@@ -88,7 +89,8 @@ class Queue:
         handle = ffi.new("VkCommandBuffer*")
         wanted = vk.VkCommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         self._check(lib.vkAllocateCommandBuffers(self._device, ffi.addressof(wanted), handle))
-        commands = Commands(handle[0], self._dropped)
+        commands = Commands(handle[0])
+        self._recorded[weakref.ref(commands, self._dropped.append)] = commands.handle
         begin = vk.VkCommandBufferBeginInfo(flags=lib.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
         self._check(lib.vkBeginCommandBuffer(commands.handle, ffi.addressof(begin)))
         yield commands
@@ -100,14 +102,19 @@ class Queue:
         submit.waitSemaphoreCount = self._timeline.waitSemaphoreValueCount = int(after is not None)
         if after is not None:
             self._semaphores[0], self._values[0] = after
-        self._values[1] = self.submitted + 1
+        self._values[1] = number = next(self._numbers)
         submit.pCommandBuffers = handles = ffi.new(
             "VkCommandBuffer[]", [c.handle for c in commands]
         )
         submit.commandBufferCount = len(handles)
         self._check(lib.vkQueueSubmit(self._handle, 1, ffi.addressof(submit), NULL))
-        self.submitted += 1
-        return self.submitted
+        self.submitted = number
+        return number
+
+    def recover(self) -> None:
+        """Waits for all work, counted or not: a submit's signal follows all earlier commands."""
+        self._check(lib.VK_SUCCESS)
+        self.wait(self.submit((), None))
 
     def completed(self) -> int:
         """Any thread may ask."""
@@ -130,7 +137,7 @@ class Queue:
     def retire(self) -> None:
         self._check(lib.VK_SUCCESS)
         while self._dropped:
-            handle = self._dropped.pop()
+            handle = self._recorded.pop(self._dropped.pop())
             self.afterwards(lambda handle=handle: self._free(handle))  # type: ignore[misc]
         completed = self.completed() if self._pending else 0
         while self._pending and self._pending[0][0] <= completed:

@@ -74,8 +74,9 @@ class Recording:
     def timed_by(self, stopwatch: "Stopwatch") -> Commands:
         """The timestamps share a command buffer with the dispatches, or its start would count."""
         if self._timed is None:
-            with self._queue.record() as self._timed, stopwatch.around(self._timed.handle):
-                self._dispatch(self._timed.handle)
+            with self._queue.record() as commands, stopwatch.around(commands.handle):
+                self._dispatch(commands.handle)
+            self._timed = commands
         return self._timed
 
     def _dispatch(self, handle: Any) -> None:

@@ -13,12 +13,14 @@ from slang_inductor.planning.copies import Region
 from slang_inductor.runtime.observer import announce, inspecting, observers
 from slang_inductor.runtime.vulkan import residency
 from slang_inductor.runtime.vulkan.device import VulkanDevice
+from slang_inductor.runtime.vulkan.failures import Failures, this_thread
 from slang_inductor.runtime.vulkan.layout import Layout
 from slang_inductor.runtime.vulkan.memory import Allocation
 from slang_inductor.runtime.vulkan.recording import Recording
 from slang_inductor.runtime.vulkan.segment import Segment
 from slang_inductor.runtime.vulkan.site import VulkanSite
 from slang_inductor.runtime.vulkan.transport import Transfer, Work
+from slang_inductor.runtime.vulkan.weights import Weights
 from slang_inductor.stats import totals
 
 _REMEMBERED_LAYOUTS = 128
@@ -40,12 +42,13 @@ class Runner:
         self._recordings: weakref.WeakValueDictionary[tuple, Recording] = (
             weakref.WeakValueDictionary()
         )
-        self._weights: dict[str, residency.Weight] = {}
+        self._weights = Weights(device)
+        self._borrowed_bytes = functools.lru_cache(_REMEMBERED_LAYOUTS)(self._measure_borrowed)
 
     def release(self) -> None:
         """Frees all that it holds on the device. It can still be called."""
         self.forget_layouts()
-        self._weights = {}
+        self._weights.release()
         self.device.trim()
 
     def forget_layouts(self) -> None:
@@ -53,37 +56,32 @@ class Runner:
 
     def begin(self, sizes: tuple[int, ...], borrowed: tuple[torch.Tensor, ...]) -> "Frame":
         device = self.device
-        if device.transport.last_checked:
-            device.raise_failure()
+        failures = (
+            this_thread.caller.failures_on(device) if device.side.asynchronous else Failures()
+        )
+        if failures.awaited:
+            device.raise_failure(failures, through=0)
         if self.segment.keeps_weights:
-            weights = self._weights = self._update_weights(sizes, borrowed)
-            resident = {name: (weight.allocation, 0) for name, weight in weights.items()}
+            update = self._weights.bring_up_to_date
+            resident = device.in_turn(update, self._borrowed_bytes(sizes), borrowed)
         else:
             pairs = zip(self.segment.borrowed, map(residency.saved_place, borrowed), strict=True)
             resident = {name: place for name, place in pairs if place}
         instance = self._instance(sizes, tuple(resident))
-        with device.turn():
-            chunks = [device.heaps.allocate(size) for size in instance.layout.chunks]
-        return Frame(self, instance, chunks, resident)
+        chunks = device.in_turn(self._allocate, instance.layout)
+        return Frame(self, instance, chunks, resident, failures)
 
-    def _update_weights(
-        self, sizes: tuple[int, ...], tensors: tuple[torch.Tensor, ...]
-    ) -> dict[str, residency.Weight]:
-        segment, device = self.segment, self.device
-        known = dict(zip(segment.sizes, sizes, strict=True))
-        weights, uploads = {}, list[Transfer]()
-        with device.turn():
-            for name, tensor in zip(segment.borrowed, tensors, strict=True):
-                extent = segment.extents[name]
-                if residency.can_stay(tensor) and not extent.start.terms:
-                    part = range(extent.stop.evaluate(known))
-                    weights[name] = residency.weight(device, tensor, part, uploads)
-            # One at a time, since staging memory for all would be a second copy of the model.
-            for upload in filter(lambda each: each.part, uploads):
-                device.transport.run([upload], None, ())
-            for weight in weights.values():
-                weight.stale = False
-        return weights
+    def _allocate(self, layout: Layout) -> list[Allocation]:
+        return [self.device.heaps.allocate(size) for size in layout.chunks]
+
+    def _measure_borrowed(self, sizes: tuple[int, ...]) -> dict[str, int]:
+        """One that is read before its first element cannot stay, and counts as empty."""
+        known = dict(zip(self.segment.sizes, sizes, strict=True))
+        extents = {name: self.segment.extents[name] for name in self.segment.borrowed}
+        return {
+            name: 0 if extent.start.terms else extent.stop.evaluate(known)
+            for name, extent in extents.items()
+        }
 
     def _instantiate(self, sizes: tuple[int, ...], resident: tuple[str, ...]) -> _Instance:
         device = self.device
@@ -106,15 +104,21 @@ class Frame:
         instance: _Instance,
         chunks: list[Allocation],
         resident: dict[str, tuple[Allocation, int]],
+        failures: Failures,
     ) -> None:
         self._runner, self._device, self._segment = runner, runner.device, runner.segment
         self._instance, self._layout = instance, instance.layout
         self._chunks, self._resident = chunks, resident
         self._addresses = [chunk.address for chunk in chunks]
         self._addresses += [allocation.address + byte for allocation, byte in resident.values()]
-        self._earlier_checks = runner.device.transport.last_checked
+        self._failures, self._earlier_checks = failures, failures.awaited
+        self._abandoned: weakref.finalize | None = None
 
     def shared(self) -> list[torch.Tensor]:
+        if self._device.side.asynchronous:
+            # If the call fails, ATen may still be working in the heap when the frame is dropped.
+            self._abandoned = weakref.finalize(self, _outlast_aten, self._device, self._chunks)
+            self._abandoned.atexit = False
         pointers, tensors = self._instance.shared
         if pointers != (pointers := [chunk.pointer for chunk in self._chunks]):
             tensors = [self._view(name) for name in self._segment.shared]
@@ -153,9 +157,9 @@ class Frame:
             self._run_singly(region, [*uploads.values()], [*downloads.values()], scalars)
         else:
             fill = functools.partial(table.fill, self._addresses, scalars)
-            work = Work(self._instance.recordings[index], fill, table.checked)
-            with self._in_profile(region), device.turn():
-                device.transport.run([*uploads.values()], work, [*downloads.values()])
+            work = Work(self._instance.recordings[index], fill, table.checked, self._failures)
+            with self._in_profile(region):
+                device.run([*uploads.values()], work, [*downloads.values()])
             for observer in observers:
                 for at in region.ops:
                     observer.launch(segment.steps[at].kernel, layout.calls[at].program)
@@ -164,7 +168,7 @@ class Frame:
             moved = (sum(len(each.part) for each in side.values()) for side in (uploads, downloads))
             observer.region(layout, index, *moved)
         if table.checked and not device.side.asynchronous:
-            device.raise_failure()
+            device.raise_failure(self._failures, through=self._failures.awaited)
 
     def _in_profile(self, region: Region) -> contextlib.AbstractContextManager:
         """The profiler cannot see into a submit, so its kernels are marks before it."""
@@ -186,8 +190,7 @@ class Frame:
         device, layout, remaining = self._device, self._layout, iter(scalars)
         bases = [*((chunk, 0) for chunk in self._chunks), *self._resident.values()]
         submits = totals.submits
-        with device.turn():
-            device.transport.run(uploads, None, ())
+        device.run(uploads, None, ())
         for at in region.ops:
             kernel, variant, call = (
                 self._segment.steps[at].kernel,
@@ -201,8 +204,7 @@ class Frame:
                 site.run(variant.program)
             if layout.awaits_tuning or variant.program is not call.program:
                 self._runner.forget_layouts()
-        with device.turn():
-            device.transport.run((), None, downloads)
+        device.run((), None, downloads)
         totals.submits = submits + 1
 
     def _transfers(
@@ -218,10 +220,14 @@ class Frame:
 
     def end(self) -> None:
         device = self._device
-        if self._segment.shared:
-            with device.turn():  # ATen's last use of the heap now precedes the next user's first.
-                pass
+        if self._abandoned:
+            # ATen's last use of the heap now precedes the next user's first.
+            device.in_turn(self._abandoned.detach)
         self._chunks, self._resident = [], {}
         # This call's work is already queued, so the wait for an earlier call's idles nothing.
-        if self._earlier_checks and device.side.asynchronous:
-            device.raise_failure(through=self._earlier_checks)
+        if self._earlier_checks:
+            device.raise_failure(self._failures, through=self._earlier_checks)
+
+
+def _outlast_aten(device: VulkanDevice, held: list[Allocation]) -> None:
+    device.side.finish()

@@ -15,14 +15,23 @@ _PARALLEL_COPY_BYTES = 1 << 20
 class Side(abc.ABC):
     asynchronous: bool
 
+    def check_usable(self) -> None:  # noqa: B027
+        """Raises if this thread may not use the device now."""
+
     def enter(self) -> None:  # noqa: B027
         """Orders what this thread does next after all earlier uses of the device's memory."""
 
     def leave(self) -> None:  # noqa: B027
         """Marks the end of this thread's uses."""
 
+    def recover(self) -> None:  # noqa: B027
+        """Marks the end of the uses of a thread that never reached `leave`."""
+
     def drain(self) -> None:  # noqa: B027
         """Waits until this side uses none of the device's memory."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Waits for all of this side's work, even what no `leave` has marked."""
 
     def hand_over(self) -> tuple[Any, int] | None:  # noqa: B027
         """Returns the semaphore and value that the next submit must wait for, if any."""
@@ -44,11 +53,6 @@ class HostSide(Side):
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-
-    def enter(self) -> None:
-        # A wait that was interrupted leaves its submit running.
-        if self._queue.completed() < self._queue.submitted:
-            self._queue.wait(self._queue.submitted)
 
     def take_back(self, number: int) -> None:
         self._queue.wait(number)

@@ -9,7 +9,9 @@ import torch
 from slang_inductor.codegen.program import Program
 from slang_inductor.runtime.variants import Variants
 from slang_inductor.runtime.vulkan.device import VulkanDevice
+from slang_inductor.runtime.vulkan.failures import Failures
 from slang_inductor.runtime.vulkan.memory import Allocation
+from slang_inductor.runtime.vulkan.recording import Stopwatch
 from slang_inductor.runtime.vulkan.table import Call, Place, tabulate
 from slang_inductor.runtime.vulkan.transport import Transfer, Work
 from slang_inductor.tuning.site import Site
@@ -34,30 +36,26 @@ class VulkanSite(Site):
             for name in self.kernel.buffers
         }
 
-    def _runner(self, program: Program) -> Callable[[], None]:
+    def _runner(
+        self, program: Program, timing: tuple[Stopwatch, list[float]] | None = None
+    ) -> Callable[[], None]:
         device, call = self._device, self._call
         bases, places = [*self._bases], dict(call.places)
-        with device.turn():
-            for scratch in program.scratch:
-                size = scratch.size.evaluate(call.sizes) * scratch.dtype.itemsize
-                places[scratch.name] = Place(len(bases), 0, range(size))
-                bases.append((device.heaps.allocate(size), 0))
+        for scratch in program.scratch:
+            size = scratch.size.evaluate(call.sizes) * scratch.dtype.itemsize
+            places[scratch.name] = Place(len(bases), 0, range(size))
+            bases.append((device.in_turn(device.heaps.allocate, size), 0))
         table = tabulate(device, [call._replace(program=program, places=places)])
         addresses = [allocation.address + byte for allocation, byte in bases]
         fill = functools.partial(table.fill, addresses, self._scalars)
-        work = Work(device.record(table), fill, table.checked)
+        failures = Failures()
+        work = Work(device.record(table), fill, table.checked, failures, timing)
 
         def run(held: object = bases) -> None:
-            self._transport((), work, ())
-            device.raise_failure(through=device.queue.submitted)
+            device.run((), work, ())
+            device.raise_failure(failures, through=device.queue.submitted)
 
         return run
-
-    def _transport(
-        self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]
-    ) -> None:
-        with self._device.turn():
-            self._device.transport.run(uploads, work, downloads)
 
     def _transfers(self, buffer: str, content: torch.Tensor, first: int) -> list[Transfer]:
         base, origin, _ = self._call.places[buffer]
@@ -69,11 +67,11 @@ class VulkanSite(Site):
         self._runner(program)()
 
     def seconds(self, program: Program, prepare: Callable[[], None], repeats: int) -> list[float]:
-        run = self._runner(program)
-        with self._device.transport.timed(self._device.stopwatch) as seconds:
-            for _ in range(repeats):
-                prepare()
-                run()
+        seconds: list[float] = []
+        run = self._runner(program, (self._device.stopwatch, seconds))
+        for _ in range(repeats):
+            prepare()
+            run()
         return seconds
 
     def reach(self, buffer: str) -> range:
@@ -83,8 +81,8 @@ class VulkanSite(Site):
         content = torch.empty(
             len(elements), dtype=self.dtype(buffer), device=self._device.torch_device
         )
-        self._transport((), None, self._transfers(buffer, content, elements.start))
+        self._device.run((), None, self._transfers(buffer, content, elements.start))
         return content
 
     def write(self, buffer: str, content: torch.Tensor) -> None:
-        self._transport(self._transfers(buffer, content, 0), None, ())
+        self._device.run(self._transfers(buffer, content, 0), None, ())

@@ -20,28 +20,30 @@ class VulkanLaunch:
         self._recording: Recording | None = None
 
     def __call__(self, buffers: Sequence[Buffer], numbers: bytes) -> None:
+        self._device.in_turn(self._launch, buffers, numbers)
+        totals.launches += 1
+
+    def _launch(self, buffers: Sequence[Buffer], numbers: bytes) -> None:
         device = self._device
         uploads, downloads, addresses, held = [], [], [0] * len(buffers), []
-        with device.turn():
-            for part, members in _overlapping(buffers):
-                # The copy is as aligned as the tensors are.
-                base = part.start - part.start % ALIGNMENT
-                held.append(room := device.heaps.allocate(part.stop - base))
-                for at in members:
-                    tensor, _, writes = buffers[at]
-                    origin, size = tensor.data_ptr() - base, span(tensor)
-                    addresses[at] = room.address + origin
-                    strided = not _is_dense(tensor.shape, tensor.stride())
-                    downloads += [Transfer(tensor, range(size), room, origin, strided)] * writes
-                if any(buffers[at].needed for at in members):
-                    first = buffers[members[0]].tensor
-                    uploads.append(Transfer(first, range(len(part)), room, part.start - base))
-            table = struct.pack(f"{len(addresses)}Q", *addresses) + numbers
-            if self._recording is None:
-                layout, room = device.pipelines.layout, device.lasting.allocate(len(table))
-                self._recording = Recording(device.queue, layout, [self._entry], room)
-            device.transport.run(uploads, Work(self._recording, lambda _: table), downloads)
-        totals.launches += 1
+        for part, members in _overlapping(buffers):
+            # The copy is as aligned as the tensors are.
+            base = part.start - part.start % ALIGNMENT
+            held.append(room := device.heaps.allocate(part.stop - base))
+            for at in members:
+                tensor, _, writes = buffers[at]
+                origin, size = tensor.data_ptr() - base, span(tensor)
+                addresses[at] = room.address + origin
+                strided = not _is_dense(tensor.shape, tensor.stride())
+                downloads += [Transfer(tensor, range(size), room, origin, strided)] * writes
+            if any(buffers[at].needed for at in members):
+                first = buffers[members[0]].tensor
+                uploads.append(Transfer(first, range(len(part)), room, part.start - base))
+        table = struct.pack(f"{len(addresses)}Q", *addresses) + numbers
+        if self._recording is None:
+            layout, room = device.pipelines.layout, device.lasting.allocate(len(table))
+            self._recording = Recording(device.queue, layout, [self._entry], room)
+        device.transport.run(uploads, Work(self._recording, lambda _: table), downloads)
 
 
 def _is_dense(sizes: Sequence[int], strides: Sequence[int]) -> bool:

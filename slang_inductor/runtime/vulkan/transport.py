@@ -1,18 +1,17 @@
 """One submit: copies in, a recording, copies out."""
 
-import contextlib
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from slang_inductor.errors import KernelAssertionError
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import failed_check
 from slang_inductor.runtime.vulkan.api import ffi, lib
+from slang_inductor.runtime.vulkan.failures import Failures
 from slang_inductor.runtime.vulkan.memory import Allocation, Pool, aligned
 from slang_inductor.runtime.vulkan.queue import Commands, Queue, full_barrier
 from slang_inductor.runtime.vulkan.recording import Recording, Stopwatch
@@ -44,6 +43,10 @@ class Work(NamedTuple):
     """Takes the address of the status words."""
     checked: Sequence[Kernel] = ()
     """The kernel behind each status word."""
+    failures: Failures | None = None
+    """Where those that fail are reported."""
+    timing: tuple[Stopwatch, list[float]] | None = None
+    """The list gets the device's time for the recording, without the copies."""
 
 
 class Transport:
@@ -52,22 +55,9 @@ class Transport:
     def __init__(self, queue: Queue, side: Side, staging: Pool) -> None:
         self._queue, self._side, self._staging = queue, side, staging
         self._copy_commands = functools.lru_cache(_REMEMBERED_COPIES)(self._record_copies)
-        self._timing: tuple[Stopwatch, list[float]] | None = None
-        self.last_checked = 0
-        """The last submit whose kernels have checks."""
-        self.failures: list[KernelAssertionError] = []
 
     def forget_blocks(self) -> None:
         self._copy_commands.cache_clear()
-
-    @contextlib.contextmanager
-    def timed(self, stopwatch: Stopwatch) -> Iterator[list[float]]:
-        """Collects the device's time for each recording that runs, without the copies."""
-        self._timing = stopwatch, []
-        try:
-            yield self._timing[1]
-        finally:
-            self._timing = None
 
     def run(
         self, uploads: Sequence[Transfer], work: Work | None, downloads: Sequence[Transfer]
@@ -87,8 +77,8 @@ class Transport:
         table = work.table(status.address if status else 0) if work else b""
         update = self._stage_table(work.recording, table, held) if work else ()
         commands = [work.recording.commands] if work else []
-        if work and self._timing:
-            commands = [work.recording.timed_by(self._timing[0])]
+        if work and work.timing:
+            commands = [work.recording.timed_by(work.timing[0])]
         if work or before or after:
             # One barrier before the recording is enough.
             leading = [copies for copies in (update, tuple(before)) if copies] or [()]
@@ -109,15 +99,20 @@ class Transport:
                 work.recording.table_content = table
             totals.submits += 1
             queue.afterwards(held.clear)
-            if work and status:
-                self.last_checked = number
-                queue.afterwards(functools.partial(self._read_status, status, work.checked))
+            if work and work.failures and status:
+                report = functools.partial(_read_status, status, work.checked, work.failures)
+                queue.afterwards(report)
+                work.failures.awaited = number
             side.take_back(number)
-            if work and self._timing:
+            if work and work.timing:
+                stopwatch, seconds = work.timing
                 queue.wait(number)
-                self._timing[1].append(self._timing[0].seconds())
+                seconds.append(stopwatch.seconds())
         for transfer, source in zip(downloads, sources, strict=True):
             self._copy_back(transfer, source)
+
+    def upload(self, tensor: torch.Tensor, part: range, allocation: Allocation) -> None:
+        self.run([Transfer(tensor, part, allocation, 0)], None, ())
 
     def _status_words(self, count: int) -> Allocation:
         status = self._staging.allocate(4 * count)
@@ -173,12 +168,18 @@ class Transport:
         if transfer.strided:
             elements = self._side.view(source, len(part)).view(tensor.dtype)
             first = -part.start // tensor.element_size()
-            # Through `data`, the tensor's version stays as AOTAutograd sets it.
-            tensor.data.copy_(elements.as_strided(tensor.shape, tensor.stride(), first))
+            # A plain alias, which takes the bytes as they are even if the tensor has the negative
+            # bit, and leaves its version as AOTAutograd sets it.
+            layout = tensor.shape, tensor.stride()
+            alias = elements.new_empty(0).set_(
+                tensor.untyped_storage(), tensor.storage_offset(), *layout
+            )
+            alias.copy_(elements.as_strided(*layout, first))
         else:
             self._side.copy(tensor.data_ptr() + part.start, source, len(part))
 
-    def _read_status(self, status: Allocation, kernels: Sequence[Kernel]) -> None:
-        words = (ctypes.c_uint32 * len(kernels)).from_address(status.pointer)
-        pairs = zip(kernels, words, strict=True)
-        self.failures += [failed_check(kernel, word) for kernel, word in pairs if word][:1]
+
+def _read_status(status: Allocation, kernels: Sequence[Kernel], failures: Failures) -> None:
+    words = (ctypes.c_uint32 * len(kernels)).from_address(status.pointer)
+    pairs = zip(kernels, words, strict=True)
+    failures.found += [failed_check(kernel, word) for kernel, word in pairs if word][:1]

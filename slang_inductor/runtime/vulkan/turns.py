@@ -1,0 +1,44 @@
+"""Gives a device to one thread at a time, and repairs it after a turn that did not finish.
+
+Ctrl-C can raise between any two instructions, such as a submit and the line that counts it, and
+in a `finally` too. So no turn cleans up after itself. It is marked as unfinished before it starts,
+and the next turn that finds the mark rebuilds the state from what is certain.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from slang_inductor.errors import UnsupportedError
+
+_Result = TypeVar("_Result")
+
+
+class Turns:
+    def __init__(self, recover: Callable[[], None]) -> None:
+        """`recover` may be interrupted too, and then runs again."""
+        self._recover = recover
+        self._unfinished = False
+        # Turns do not nest, but only this kind of lock knows which thread holds it.
+        self._lock = threading.RLock()
+        self.is_mine: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+
+    def take(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Not a context manager: an interrupt at the start of `__exit__` would keep the lock."""
+        if self.is_mine():
+            raise UnsupportedError(
+                "A signal handler or a finalizer called Vulkan kernels in the middle of another "
+                "call on the same thread. Call them after it has returned."
+            )
+        try:
+            with self._lock:
+                if self._unfinished:
+                    self._recover()
+                self._unfinished = True
+                result = action(*arguments)
+                self._unfinished = False
+        except BaseException:
+            if self.is_mine():  # A debugger can raise as `with` ends, before the release.
+                self._lock.release()
+            raise
+        return result
