@@ -1,6 +1,7 @@
 """Tuning ahead of time."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,9 +9,8 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.progress import Progress
-from torch.utils.weak import WeakTensorKeyDictionary
 
-from slang_inductor import calling
+from slang_inductor import calling, preserving
 from slang_inductor.runtime.graph import Graph
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.runtime.variants import Variant, Variants
@@ -57,30 +57,17 @@ class TuningTable:
 class _Tuner(Observer):
     inspects = tunes = True
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, snapshot: preserving.Snapshot) -> None:
         self.rows: dict[Variant, TunedKernel] = {}
         self._progress, self._task = progress, progress.add_task("Tuning", total=None)
         self._expected: set[Variants] = set()
         self._seen: set[Variants] = set()
-        self._states = WeakTensorKeyDictionary()
-
-    def remember(self, tensors: Sequence[torch.Tensor]) -> None:
-        """The copies are on the CPU, to leave the device's memory to the model."""
-        for tensor in tensors:
-            if tensor not in self._states and tensor.is_leaf:
-                gradients = [] if tensor.grad is None else [tensor.grad]
-                self._states[tensor] = tensor.detach().to("cpu", copy=True), tensor.grad
-                self.remember(gradients)
-
-    def restore(self) -> None:
-        for tensor, (content, gradient) in self._states.items():
-            if tensor.grad is not gradient:
-                tensor.grad = gradient
-            if not torch.equal(tensor.detach().cpu(), content):
-                tensor.data.copy_(content)
+        self._snapshot, self._thread = snapshot, threading.get_ident()
 
     def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
-        self.remember(calling.tensors_in(arguments))
+        # What other threads write meanwhile is not ours to undo.
+        if threading.get_ident() == self._thread:
+            self._snapshot.add(calling.tensors_in(arguments))
 
     def graph(self, graph: Graph) -> None:
         self._expected.update(graph.kernels)
@@ -117,18 +104,18 @@ def autotune(
         if keywords
         else example_inputs
     )
-    state = [*model.parameters(), *model.buffers()] if isinstance(model, torch.nn.Module) else []
     compiled = calling.compiled(model, options)
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with (
         Progress(console=Console(stderr=True), transient=True) as progress,
         torch.random.fork_rng(gpus),
     ):
-        tuner = _Tuner(progress)
-        tuner.remember([*state, *calling.tensors_in(example_inputs)])
+        snapshot = preserving.Snapshot(calling.original(model), example_inputs)
+        tuner = _Tuner(progress, snapshot)
+        positional, keywords = preserving.without_history(([*positional], {**keywords}))
         try:
             with observing(tuner):
                 calling.backward(compiled(*positional, **keywords))
         finally:
-            tuner.restore()
+            snapshot.restore()
     return TuningTable([*tuner.rows.values()])

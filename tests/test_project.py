@@ -11,7 +11,7 @@ import slang_inductor as si
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
 LAYERS = """errors stats options contents ir planning codegen toolchain tuning debugging runtime
-    functions lowering backend calling report autotuning testing commands __main__
+    functions lowering backend calling report preserving autotuning testing commands __main__
     __init__""".split()  # noqa: SIM905
 
 
