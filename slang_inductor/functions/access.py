@@ -1,6 +1,6 @@
 """What a user's compiled code does: which views it reads and writes, and whether threads talk.
 
-The code is compiled to optimised SPIR-V, with a recognisable constant as each view's address, and
+The code is compiled to optimised SPIR-V, with a recognisable constant in each view's address, and
 those are followed to the loads and stores. What cannot be told counts as read and written.
 """
 
@@ -16,7 +16,7 @@ from slang_inductor.functions import entries
 from slang_inductor.functions.adapters import Adapter
 from slang_inductor.toolchain import slang
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
-from slang_inductor.toolchain.spirv import instructions
+from slang_inductor.toolchain.spirv_module import instructions
 
 # The top 16 bits of the first view's address. Folding an offset into it leaves them.
 _MARK = 0x5A00
@@ -29,6 +29,7 @@ _LOADS, _STORES = {61, 227, 4457}, {62, 228, 4458}  # plain, atomic, and of coop
 _UPDATES = {*range(229, 243), 5614, 5615, 6035}
 _NOT_FOLLOWED = {57, 63, 64}  # a call, and copies of memory
 
+_VIEWS_IN_SLANG = r"TensorView|\.(store|Interlocked|data_ptr)|\][\w.\s]*[-+*/|&^]?=[^=]"
 _TALK_IN_SLANG = r"Wave|Quad|groupshared|Barrier|cuda(Thread|Block)|__intrinsic_asm"
 _TALK_IN_CUDA = rb"[wW]ave|__(shfl|ballot|any|all|match|sync|activemask|shared__)|(thread|block)Idx"
 
@@ -47,10 +48,10 @@ class _Analyser(Toolchain):
 
     def _compile(self, shader: Shader) -> bytes:
         defines = ("-DVULKAN", "-DSUBGROUP_SIZE=32", "-DFLOAT32_ATOMICS", "-DANALYSIS")
+        # Asked to keep denormals, the optimiser folds no floats. It would take `x * 0` for 0.
+        flags = ("-target", "spirv", "-O3", "-denorm-mode-fp32", "preserve", *defines)
         try:
-            return slang.translate(
-                shader.source, ("-target", "spirv", "-O3", *defines, *COMMON_FLAGS)
-            )
+            return slang.translate(shader.source, (*flags, *COMMON_FLAGS))
         except CompileError:  # It may be for CUDA alone. If not, its launch will say what is wrong.
             return b"none"
 
@@ -59,10 +60,18 @@ class _Untraceable(Exception):
     pass
 
 
+def _may_write_unseen(code: str) -> bool:
+    """Of code that differs between targets, only SPIR-V's is analysed."""
+    return "__target_switch" in code and bool(re.search(_VIEWS_IN_SLANG, code))
+
+
 @functools.cache
 def access_of(adapter: Adapter) -> Access:
-    module = _Analyser().build(entries.for_analysis(adapter, f"({_MARK}ull + {{}} << 48)"))
     everything = frozenset(range(len(adapter.views)))
+    if any(map(_may_write_unseen, adapter.sources.code_behind(adapter.signature.call))):
+        return Access(everything, everything, known=False)
+    address = f"(({_MARK}ull + {{0}} << 48) + args.address{{0}})"
+    module = _Analyser().build(entries.for_analysis(adapter, address))
     try:
         reads, writes = _Flow(module).accesses()
     except _Untraceable:
@@ -73,7 +82,7 @@ def access_of(adapter: Adapter) -> Access:
 @functools.cache
 def threads_talk(adapter: Adapter) -> bool:
     """Whether its result may depend on which threads run beside it."""
-    if not adapter.sources.mentions(_TALK_IN_SLANG):
+    if not re.search(_TALK_IN_SLANG, adapter.sources.code):
         return False
     flags = ("-target", "cuda", "-DCUDA", "-DSUBGROUP_SIZE=32", *COMMON_FLAGS)
     try:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from slang_inductor.codegen.writer import Writer
 from slang_inductor.functions.sources import Sources
 from slang_inductor.functions.types import DiffView, Leaf, Numbers, Parameter, Signature, leaves
-from slang_inductor.toolchain import workspace
+from slang_inductor.toolchain import slang, workspace
 from slang_inductor.toolchain.cache import digest
 
 Mode = Literal["value", "backward", "forward"]
@@ -84,8 +84,16 @@ class Adapter:
             outer.line(f"{name}_Results results = {{}};")
             outer.line(f"{name}_inner({', '.join(passed)});")
             outer.line("return results;")
-        files = self.sources.files(f"{name}_inner", self.sources.renamed(inner.text()))
+        addition = self.sources.renamed(inner.text())
+        files = self.sources.files(f"{name}_inner", addition, self._tailored_texts())
         return files | {f"{name}.slang": workspace.File(outer.text(), f"<{self.title}>")}
+
+    def _tailored_texts(self) -> list[str] | None:
+        """They are made without expanding macros, so Slang may reject them. Then we do without."""
+        sources, trial = self.sources, f"{self.name}_trial"
+        if texts := sources.tailored(self.signature.call, self.mode == "backward"):
+            workspace.offer(trial, lambda: sources.files(trial, "", texts), sources.flags)
+        return texts if texts and slang.accepts(trial) else None
 
 
 def _slots(signature: Signature, mode: Mode) -> tuple[tuple[Slot, ...], tuple[Slot, ...]]:

@@ -3,17 +3,29 @@
 Dynamo traces this, so it keeps to plain control flow.
 """
 
+import ctypes
+import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
 from slang_inductor.errors import ArgumentError
-from slang_inductor.functions.types import Array, Parameter, Struct, Type
+from slang_inductor.functions.types import Array, Numbers, Parameter, Struct, Type
 
 
 def flatten(
     name: str, parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     defaults = {each.name: each.default for each in parameters if each.default is not None}
+    for each in parameters[len(args) :]:
+        if each.has_default and each.default is None and each.name not in kwargs:
+            raise ArgumentError(
+                f"{name}: pass {each.name}. Slang tells a default only where it is a plain int or "
+                "float, and this one is not."
+            )
     values = _bind(name, [each.name for each in parameters], args, kwargs, defaults)
     flat: list[Any] = []
     for parameter, value in zip(parameters, values, strict=True):
@@ -77,6 +89,29 @@ def components(where: str, shape: Sequence[int], value: Any, kinds: tuple[type, 
         f"{len(value)} items" if isinstance(value, (tuple, list)) else f"a {type(value).__name__}"
     )
     raise ArgumentError(f"{where} needs {wanted} where it has {found}.")
+
+
+def numbers(where: str, kind: Numbers, value: Any) -> list[Any]:
+    """The components of a value in Python. A uint64_t comes as the int64 with its bits."""
+    if kind.is_real:
+        found = components(where, kind.shape, value, (float, int, torch.SymInt))
+        # A comparison would tie a graph to one value of a float.
+        return found if torch.compiler.is_compiling() else [_real(kind, each) for each in found]
+    found, (least, most) = components(where, kind.shape, value, (int, torch.SymInt)), kind.limits
+    for each in found:
+        if guard_or_false(each < least) or guard_or_false(each > most):
+            raise ArgumentError(
+                f"{where} is of type {kind.scalar}, so it must be from {least} to {most}, and is "
+                f"{int(each)}."
+            )
+    return [each - 2**64 if guard_or_false(each >= 2**63) else each for each in found]
+
+
+def _real(kind: Numbers, number: float) -> float:
+    """One that is too large rounds to infinity, as in C. `torch.full` would raise."""
+    if abs(number) > sys.float_info.max:
+        return math.inf if number > 0 else -math.inf
+    return float(number) if kind.scalar == "double" else ctypes.c_float(number).value
 
 
 def rebuild(kind: Type, flat: Iterator[Any], classes: Mapping[str, Any]) -> Any:

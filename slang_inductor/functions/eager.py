@@ -19,6 +19,26 @@ from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.standalone import Buffer
 
 
+def are_plain(values: Sequence[Any]) -> bool:
+    """Whether they are dense tensors on one device."""
+    return all(
+        isinstance(each, torch.Tensor)
+        and each.layout is torch.strided
+        and not each.is_nested
+        and each.device == values[0].device
+        for each in values
+    )
+
+
+def check_layout(adapter: Adapter, slot: Slot, tensor: torch.Tensor) -> None:
+    """Dynamo keeps sparse tensors out of graphs, and forbids this question in a backward."""
+    if not torch.compiler.is_compiling() and not are_plain([tensor]):
+        raise ArgumentError(
+            f"{adapter.signature.name}: {slot.label} must be a dense tensor, and is "
+            f"{'nested' if tensor.is_nested else tensor.layout}."
+        )
+
+
 def check(adapter: Adapter, slot: Slot, tensor: torch.Tensor) -> None:
     if slot.is_view:
         views.check(adapter, slot, tensor)

@@ -129,15 +129,12 @@ def for_launch(adapter: Adapter, threads: int, whole_subgroups: bool) -> Shader:
 def for_analysis(adapter: Adapter, address: str) -> Shader:
     """Calls it once, on unknown numbers. `address` makes a view's address from its position."""
     scalars = _decoded(adapter)
-    out = _begin(
-        adapter, [], ["uint64_t place", *(f"uint64_t number{n}" for n in range(len(scalars)))]
-    )
+    numbers = ["uint64_t place", "uint3 block", "uint3 grid"]
+    out = _begin(adapter, [], [*numbers, *(f"uint64_t number{n}" for n in range(len(scalars)))])
     with out.block(_head(adapter, 1)):
         out.line("let args = passed.get();")
         out.line("#ifndef CUDA")
-        out.line(
-            "placeThread_(id.x, uint3(uint(args.place)), id.y, uint3(uint(args.place >> 32)));"
-        )
+        out.line("placeThread_(id.x, args.block, id.y, args.grid);")
         out.line("#endif")
         out.line(f"let results = {_call(adapter, scalars, address)};")
         out.line("#ifdef CUDA")

@@ -10,13 +10,8 @@ from slang_inductor.errors import ArgumentError
 from slang_inductor.functions import arguments, eager, views
 from slang_inductor.functions.adapters import Slot
 from slang_inductor.functions.ops import Ops
-from slang_inductor.functions.types import Numbers
 
 _HALVES = (torch.float16, torch.bfloat16)
-
-
-def python_kinds(numbers: Numbers) -> tuple[type, ...]:
-    return (float, int) if numbers.dtype.is_floating_point else (int,)
 
 
 class _Overload:
@@ -62,10 +57,11 @@ class _Overload:
             if slot.is_view:
                 raise ArgumentError(f"{where} must be a tensor, and is a {type(value).__name__}.")
             shape = slot.numbers.shape
-            numbers = arguments.components(where, shape, value, python_kinds(slot.numbers))
+            numbers = arguments.numbers(where, slot.numbers, value)
             if not shape:
-                return torch.full((), value, dtype=dtype, device=device)
+                return torch.full((), numbers[0], dtype=dtype, device=device)
             return torch.tensor(numbers, dtype=dtype, device=device).view(shape)
+        eager.check_layout(self.adapter, slot, value)
         if value.dtype != dtype and _converts(value, dtype, slot):
             value = value.to(dtype)
         if value.dim() == 0 and value.device.type == "cpu":
@@ -124,7 +120,7 @@ class Function:
         if not (kwargs or torch.compiler.is_compiling()):
             # Tensors that need no conversion go straight to the op, which remembers its checks.
             exact = self._by_dtypes.get(tuple([getattr(each, "dtype", None) for each in args]))
-            if exact and len({each.device for each in args}) == 1:
+            if exact and eager.are_plain(args):
                 results = exact.op(*args, target=self._target, debug=self._debug)
                 return exact.results(results, torch.float32)
         problems = []

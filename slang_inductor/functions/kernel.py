@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from slang_inductor.errors import ArgumentError, UnsupportedError
 from slang_inductor.functions import arguments, eager, launches, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter, Mode, Slot
-from slang_inductor.functions.function import python_kinds
 from slang_inductor.functions.launches import ABSENT, IGNORED, READ, WRITTEN
 from slang_inductor.functions.sources import Sources
 from slang_inductor.functions.types import DiffView, Signature
@@ -50,6 +50,11 @@ class Launch:
             f"{self._name}: blockSize", (3,), blockSize, (int, torch.SymInt)
         )
         grid = arguments.components(f"{self._name}: gridSize", (3,), gridSize, (int, torch.SymInt))
+        if any(
+            guard_or_false(each >= 2**63) or guard_or_false(each < -(2**63))
+            for each in block + grid
+        ):
+            launches.check_sizes(self._name, tuple(block), tuple(grid))  # The op cannot take them.
         kernel, tensors, roles, integers, floats = self._arguments
         read = [each for each, role in zip(tensors, roles, strict=True) if role in (READ, IGNORED)]
         written = [
@@ -92,12 +97,11 @@ class _Binder:
             elif slot.is_view:
                 tensors.append(value)
             else:
-                kinds = (*python_kinds(slot.numbers), torch.SymInt)
-                numbers = arguments.components(where, slot.numbers.shape, value, kinds)
-                if slot.numbers.dtype.is_floating_point:
+                numbers = arguments.numbers(where, slot.numbers, value)
+                if slot.numbers.is_real:
                     floats += [float(each) for each in numbers]
                 else:
-                    integers += [each + 0 if each < 2**63 else each - 2**64 for each in numbers]
+                    integers += [each + 0 for each in numbers]  # No bools.
 
         roles = [*_roles(adapter.name, self._primal)]
         tensors += derivatives
@@ -116,6 +120,7 @@ class _Binder:
         where = f"{self._name}: {slot.label}"
         if not isinstance(tensor, torch.Tensor):
             raise ArgumentError(f"{where} must be a tensor, and is a {type(tensor).__name__}.")
+        eager.check_layout(self._adapter, slot, tensor)
         views.check(self._adapter, slot, tensor)
         # Autograd itself hands out gradients that are broadcast.
         if role == WRITTEN or not slot.derivative:

@@ -33,14 +33,10 @@ library.define(
 op = torch.ops.slang_inductor.launch.default
 
 
-@functools.lru_cache(maxsize=1024)
-def _bind(
-    adapter: Adapter, target: str, home: torch.device, block: tuple[int, ...], grid: tuple[int, ...]
-) -> standalone.Launch | None:
-    name, threads = adapter.signature.name, math.prod(block)
+def check_sizes(name: str, block: tuple[int, ...], grid: tuple[int, ...]) -> None:
     if (
         not all(0 < n <= most for n, most in zip(block, _LARGEST_BLOCK, strict=True))
-        or threads > _MOST_THREADS
+        or math.prod(block) > _MOST_THREADS
     ):
         raise ArgumentError(
             f"{name}: blockSize must be positive, within {_LARGEST_BLOCK}, and have at most "
@@ -54,6 +50,14 @@ def _bind(
             f"{name}: gridSize must be within {_LARGEST_GRID}, and have under 2^31 blocks. "
             f"It is {grid}."
         )
+
+
+@functools.lru_cache(maxsize=1024)
+def _bind(
+    adapter: Adapter, target: str, home: torch.device, block: tuple[int, ...], grid: tuple[int, ...]
+) -> standalone.Launch | None:
+    check_sizes(adapter.signature.name, block, grid)
+    threads = math.prod(block)
     if not math.prod(grid):
         return None
     device = standalone.device_for(target, home)

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,13 +17,18 @@ from slang_inductor.functions.function import Function
 from slang_inductor.functions.kernel import DiffTensorView, Kernel
 from slang_inductor.functions.ops import ops_of
 from slang_inductor.functions.reflection import Contents, reflect
-from slang_inductor.functions.types import Numbers, Signature, leaves, structs
+from slang_inductor.functions.types import Numbers, Signature, Struct, leaves, structs
 from slang_inductor.toolchain import workspace
 
 StrPath = str | os.PathLike[str]
 
 # slang-torch's keywords that concern its extension build, which we do not have.
 _WITHOUT_EFFECT = ("skipSlang", "skipNinjaCheck", "slangGenLineInfo", "cudaGenLineInfo")
+_NO_HOST_CODE = (
+    "[TorchEntryPoint] functions are host code for a C++ extension, which is not built here. "
+    "Remove each, mark its kernel [AutoPyBindCUDA], allocate the results with torch, and call "
+    "module.kernel(...).launchRaw(blockSize=..., gridSize=...)."
+)
 
 
 class Module:
@@ -54,7 +60,7 @@ class _Refusal:
 def load(path: StrPath | None = None, **keywords: Any) -> Module:
     """Loads a Slang file with what it imports, as they are now. See `load_source` for the rest."""
     path = keywords.pop("fileName", None) if path is None else path
-    if path is None or not Path(path).is_file():
+    if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
         raise OptionError(f"There is no Slang file at {path}. For text, use load_source.")
     return _load(files.read(Path(path)), Path(path).absolute(), **keywords)
 
@@ -65,6 +71,11 @@ def load_source(text: str, **keywords: Any) -> Module:
     The keywords are `defines`, `include_paths`, `target`, `fast_math` and `debug`, and those of
     `slangtorch.loadModule`.
     """
+    if not isinstance(text, str):
+        raise OptionError(
+            f"load_source takes Slang as a str, and got a {type(text).__name__}. For a file, use "
+            "load."
+        )
     return _load(text.removeprefix("\ufeff"), None, **keywords)
 
 
@@ -88,6 +99,8 @@ def _load(
         raise OptionError(
             f"Unknown keyword {name!r}. Use defines, include_paths, target, fast_math or debug."
         )
+    if not isinstance(defines or {}, Mapping):
+        raise OptionError(f"defines is a dict, such as {{'WIDTH': 4}}, and not {defines!r}.")
     chosen, _ = options.parse(None, {"target": target} if target else {}, ())
     slang_flags, more_paths, more_defines = _split_flags(extraSlangFlags or ())
     cuda_flags, cuda_paths, _ = _split_flags(extraCudaFlags or (), taken="I")
@@ -102,19 +115,25 @@ def _load(
 
 
 def _listed(paths: Iterable[StrPath] | StrPath) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+    try:
+        return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]
+    except TypeError:
+        raise OptionError(f"include_paths is a list of folders, and not {paths!r}.") from None
 
 
 def _split_flags(
     flags: Sequence[str], taken: str = "ID"
 ) -> tuple[tuple[str, ...], list[Path], dict[str, object]]:
     """We find files ourselves, and keep defines out of our own library."""
-    rest, paths, defines, words = [], [], dict[str, object](), iter(flags)
+    given = [*flags] if isinstance(flags, Iterable) and not isinstance(flags, str) else None
+    if given is None or not all(isinstance(word, str) for word in given):
+        raise OptionError(f"Extra flags are a list of strings, and not {flags!r}.")
+    rest, paths, defines, words = [], [], dict[str, object](), iter(given)
     for word in words:
         if word.startswith(tuple(f"-{letter}" for letter in taken)):
             value = word[2:] or next(words, "")
             name, _, text = value.partition("=")
-            paths += [Path(value)] * (word[1] == "I")
+            paths += [Path(value)] if word[1] == "I" else []
             defines |= {name: text or 1} if word[1] == "D" else {}
         elif not re.fullmatch(r"-O\d", word):  # NVRTC has no such flag, and Vulkan needs ours.
             rest.append(word)
@@ -124,16 +143,22 @@ def _split_flags(
 def _reflect(sources: files.Sources) -> Contents:
     name = f"module{sources.digest}"
     workspace.offer(name, lambda: sources.files(name), sources.flags)
-    if sources.mentions(r"(?m)^[^/\n]*\[\s*TorchEntryPoint\b"):
-        raise UnsupportedError(
-            "[TorchEntryPoint] functions are host code for a C++ extension, which is not built "
-            "here. Remove each, mark its kernel [AutoPyBindCUDA], allocate the results with torch, "
-            "and call module.kernel(...).launchRaw(blockSize=..., gridSize=...)."
-        )
     try:
-        return reflect(name)
+        contents = reflect(name)
     except CompileError as error:
-        raise CompileError(f"Slang rejected the module.\n{error}") from None
+        # Host code seldom gets past our views, which have none of its methods.
+        if not re.search(r"\bsi_TorchEntryPoint\b", sources.code):
+            raise CompileError(f"Slang rejected the module.\n{error}") from None
+        raise UnsupportedError(f"{_NO_HOST_CODE}\nSlang said: {error}") from None
+    if contents.has_host_code:
+        raise UnsupportedError(_NO_HOST_CODE)
+    return contents
+
+
+def _class_of(struct: Struct) -> Any:
+    name = struct.short_name
+    fields = [each.name for each in struct.fields]
+    return collections.namedtuple(f"{name}_" if iskeyword(name) else name, fields, rename=True)
 
 
 def _problem(signature: Signature) -> str | None:
@@ -156,13 +181,9 @@ def _populate(
         for parameter in (*signature.inputs, *signature.outputs)
         for struct in structs(parameter.type)
     )
-    classes = {
-        each.name: collections.namedtuple(
-            each.short_name, [f.name for f in each.fields], rename=True
-        )
-        for each in (*used, *contents.structs)
-    }
-    members: dict[str, Any] = {each.__name__: each for each in classes.values()}
+    distinct = {each.name: each for each in (*used, *contents.structs)}
+    classes = {name: _class_of(each) for name, each in distinct.items()}
+    members: dict[str, Any] = {each.short_name: classes[name] for name, each in distinct.items()}
     members["DiffTensorView"] = DiffTensorView
     problems = contents.problems | {
         each.name: why for each in signatures if (why := _problem(each))

@@ -77,7 +77,7 @@ def ops_of(sources: Sources, signature: Signature) -> Ops:
 
 def _why_not_differentiable(sources: Sources, signature: Signature) -> str | None:
     name = signature.name
-    has_own = sources.mentions(rf"DerivativeOf\(\s*(\w+(\.|::))*(si_)?{name.rpartition('.')[2]}\b")
+    has_own = name.rpartition(".")[2] in sources.given_derivatives
     if not (signature.differentiable or has_own):
         return (
             f"A derivative of {name} is needed, and it has none. Mark it [Differentiable], or "

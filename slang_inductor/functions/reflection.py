@@ -67,6 +67,7 @@ class Contents:
     problems: dict[str, str] = field(default_factory=dict)
     """Why a function cannot be called from Python."""
     structs: list[Struct] = field(default_factory=list)
+    has_host_code: bool = False
 
 
 class _Reader:
@@ -82,7 +83,7 @@ class _Reader:
         if isinstance(kind, Array):
             return self._has_derivative(kind.element)
         if isinstance(kind, Numbers):
-            return kind.dtype.is_floating_point
+            return kind.is_real
         return isinstance(kind, Struct) and bool(self._type_named(f"{kind.name}.Differential"))
 
     def read_scope(self, scope: _Handle, prefix: str) -> None:
@@ -91,7 +92,8 @@ class _Reader:
             name = prefix + (_ask("Decl_getName", child, returns=c_char_p) or b"").decode()
             if kind == _STRUCT_DECLARATION:
                 with contextlib.suppress(UnsupportedError):
-                    if isinstance(found := self._type(_ask("_getTypeFromDecl", child)), Struct):
+                    found = self._type(_ask("_getTypeFromDecl", child))
+                    if isinstance(found, Struct) and found.short_name:  # A cbuffer's has no name.
                         self.contents.structs.append(found)
             elif kind in (_FUNCTION, _GENERIC):
                 own = RENAMED.sub("", name)
@@ -133,6 +135,7 @@ class _Reader:
 
         attributes = _all("Function", function, "GetUserAttributeCount", "GetUserAttribute")
         names = {_name("UserAttribute", each).lower() for each in attributes}
+        self.contents.has_host_code |= "si_torchentrypoint" in names
         variables = _all("Function", function, "GetParameterCount", "GetParameter")
         returned, result = _ask("Function_GetResultType", function), None
         if _full_name(returned) != "void":
@@ -159,6 +162,7 @@ class _Reader:
             self._has_derivative(own) and not has(_NO_DIFF),
             "inout" if both else "out" if has(_OUT) else "in",
             default,
+            _ask("Variable_HasDefaultValue", variable, returns=ctypes.c_bool),
         )
 
     def _type(self, kind: _Handle) -> Type:
@@ -206,7 +210,7 @@ class _Reader:
 
 
 def _default(variable: _Handle, kind: Numbers) -> int | float | None:
-    is_float = kind.dtype.is_floating_point
+    is_float = kind.is_real
     value = ctypes.c_float() if is_float else c_int64()
     if not _ask("Variable_HasDefaultValue", variable, returns=ctypes.c_bool):
         return None
@@ -216,10 +220,13 @@ def _default(variable: _Handle, kind: Numbers) -> int | float | None:
     return None if failed else value.value
 
 
+def _read(module: str, layout: int, scope: int) -> Contents:
+    reader = _Reader(module, _Handle(layout))
+    reader.read_scope(_Handle(scope), "")
+    return reader.contents
+
+
 @functools.cache
 def reflect(module: str) -> Contents:
     """Checks a module of the workspace, and raises CompileError if Slang rejects it."""
-    with slang.reflection(module) as (layout, scope):
-        reader = _Reader(module, _Handle(layout))
-        reader.read_scope(_Handle(scope), "")
-    return reader.contents
+    return slang.reflect(module, _read)

@@ -4,6 +4,7 @@ Slang knows a module by its name alone. So each file gets a name of its own, and
 is rewritten. Then two modules may share names with each other and with our library.
 """
 
+import codecs
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import Literal
 
 from slang_inductor.errors import OptionError
+from slang_inductor.functions import editions
+from slang_inductor.functions.outline import Outline
+from slang_inductor.functions.tokens import code_of
 from slang_inductor.toolchain import slang
 from slang_inductor.toolchain.cache import digest
 from slang_inductor.toolchain.workspace import RENAMED, File, Flags
@@ -82,8 +86,35 @@ class Sources:
         """Macros would do, but Slang would report an error at the macro and not at its use."""
         return _WORD.sub(lambda word: self._twins.get(word[0], word[0]), text)
 
-    def mentions(self, pattern: str) -> bool:
-        return any(re.search(pattern, part.text) for part in self._parts)
+    @functools.cached_property
+    def _texts(self) -> list[str]:
+        """Each part's, and then the macros."""
+        return [*(editions.without_entry_points(part.text) for part in self._parts), self._macros]
+
+    @functools.cached_property
+    def _outline(self) -> Outline:
+        return Outline(self._texts)
+
+    @functools.cached_property
+    def code(self) -> str:
+        """Of all files, without comments and strings."""
+        return "\n".join(map(code_of, self._texts))
+
+    @functools.cached_property
+    def given_derivatives(self) -> set[str]:
+        """The functions that a `[BackwardDerivativeOf]` or its kin names."""
+        return set(re.findall(r"DerivativeOf\s*\(\s*(?:\w+(?:\.|::))*(?:si_)?(\w+)", self.code))
+
+    def code_behind(self, function: str) -> list[str]:
+        """That of each declaration which a call of the function may lead to."""
+        reached = self._outline.reached_from(re.findall(r"\w+", function))
+        return [code_of(self._texts[each.file][each.span]) for each in reached]
+
+    def tailored(self, function: str, for_reverse: bool) -> list[str] | None:
+        """Other texts for `files`, or None if there is nothing to change."""
+        words = re.findall(r"\w+", function)
+        texts = editions.tailored(self._texts, self._outline, words, for_reverse)
+        return None if texts == self._texts else texts
 
     def _add(self, text: str, path: Path | None, kind: _Kind, owner: int) -> None:
         number = self._numbers[path, kind] = len(self._parts)
@@ -118,20 +149,24 @@ class Sources:
         quote = reference["open"].replace("<", '"')
         return f"#include {quote}{_LIBRARY}_{number}.h{quote}"
 
-    def files(self, name: str, addition: str = "") -> dict[str, File]:
+    def files(
+        self, name: str, addition: str = "", texts: Sequence[str] | None = None
+    ) -> dict[str, File]:
         """The module under this name, with more code that sees all of its own."""
-        library, files = f"user{self.digest}", {}
-        for number, part in enumerate(self._parts):
+        pairs = [*zip(self._parts, texts or self._texts, strict=False)]
+        # Imports and headers are shared by all functions for which they read the same.
+        shared = [text for part, text in pairs if part.owner or part.kind.endswith("header")]
+        library, files = f"user{digest(self.digest, shared)[:12]}", {}
+        for number, (part, own) in enumerate(pairs):
             owner = f"{library}_{part.owner}" if part.owner else name
-            text = File(part.text.replace(_LIBRARY, library).replace(_OWNER, owner), part.origin)
+            text = File(own.replace(_LIBRARY, library).replace(_OWNER, owner), part.origin)
             if part.kind.endswith("header"):
                 files[f"{library}_{number}.h"] = text
                 continue
             # The user's text is a file of its own, to keep its line numbers.
             stem = owner if part.kind == "module" else f"{owner}_{number}"
-            around = (
-                f'{self._macros}#include "{stem}.text"\nimport users;\n{addition * (not number)}'
-            )
+            added = "" if number else addition
+            around = f'{self._macros}#include "{stem}.text"\nimport users;\n{added}'
             files |= {
                 f"{stem}.text": text,
                 f"{stem}.slang": File(around, f"<calls into {part.origin}>"),
@@ -140,7 +175,12 @@ class Sources:
 
 
 def read(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig", errors="replace")
+    """Some editors on Windows save UTF-16."""
+    try:
+        is_wide = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return path.read_text(encoding="utf-16" if is_wide else "utf-8-sig", errors="replace")
+    except OSError as error:
+        raise OptionError(f"The Slang file {path} cannot be read: {error.strerror}.") from None
 
 
 def _checked(defines: Mapping[str, object]) -> dict[str, str]:

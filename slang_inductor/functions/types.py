@@ -1,26 +1,34 @@
 """The types of a user's parameters, and the tensors that they come apart into."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
-import torch
+if TYPE_CHECKING:
+    import torch
 
 # For each scalar type: the dtype of a view's tensor, and the type that carries a value.
 SCALARS = {
-    "bool": (torch.bool, "bool"),
-    "int8_t": (torch.int8, "int"),
-    "uint8_t": (torch.uint8, "int"),
-    "int16_t": (torch.int16, "int"),
-    "uint16_t": (torch.uint16, "int"),
-    "int": (torch.int32, "int"),
-    "uint": (torch.uint32, "int64_t"),
-    "int64_t": (torch.int64, "int64_t"),
-    "uint64_t": (torch.uint64, "int64_t"),
-    "half": (torch.float16, "float"),
-    "float": (torch.float32, "float"),
-    "double": (torch.float64, "double"),
+    "bool": ("bool", "bool"),
+    "int8_t": ("int8", "int"),
+    "uint8_t": ("uint8", "int"),
+    "int16_t": ("int16", "int"),
+    "uint16_t": ("uint16", "int"),
+    "int": ("int32", "int"),
+    "uint": ("uint32", "int64_t"),
+    "int64_t": ("int64", "int64_t"),
+    "uint64_t": ("uint64", "int64_t"),
+    "half": ("float16", "float"),
+    "float": ("float32", "float"),
+    "double": ("float64", "double"),
 }
+_BITS = {"int8_t": 8, "int16_t": 16, "int": 32}
+
+
+def _dtype(scalar: str) -> "torch.dtype":
+    import torch  # Not above, because reflection builds these types in a process without it.
+
+    return getattr(torch, SCALARS[scalar][0])
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,19 @@ class Numbers:
         return SCALARS[self.scalar][1]
 
     @property
-    def dtype(self) -> torch.dtype:
-        return SCALARS[self.carrier][0]
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest of an integer type."""
+        bits = _BITS.get(self.scalar.removeprefix("u"), 64)
+        least = 0 if self.scalar.startswith("u") else -(2 ** (bits - 1))
+        return least, least + 2**bits - 1
+
+    @property
+    def is_real(self) -> bool:
+        return self.scalar in ("half", "float", "double")
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        return _dtype(self.carrier)
 
 
 @dataclass(frozen=True)
@@ -47,8 +66,8 @@ class View:
     element: Numbers
 
     @property
-    def dtype(self) -> torch.dtype:
-        return SCALARS[self.element.scalar][0]
+    def dtype(self) -> "torch.dtype":
+        return _dtype(self.element.scalar)
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,9 @@ class Parameter:
     differentiable: bool
     direction: Literal["in", "out", "inout"] = "in"
     default: int | float | None = None
+    # Names of kernels come from the repr, and tuning records know kernels by name.
+    has_default: bool = field(default=False, repr=False)
+    """Even one that reflection cannot read."""
 
 
 @dataclass(frozen=True)
@@ -134,9 +156,9 @@ def leaves(parameters: tuple[Parameter, ...]) -> tuple[Leaf, ...]:
     def walk(owner: Parameter, path: str, kind: Type, differentiable: bool) -> Iterator[Leaf]:
         match kind:
             case Struct(fields=fields):
-                for field in fields:
-                    inner = differentiable and field.differentiable
-                    yield from walk(owner, f"{path}.{field.name}", field.type, inner)
+                for each in fields:
+                    inner = differentiable and each.differentiable
+                    yield from walk(owner, f"{path}.{each.name}", each.type, inner)
             case Array(_, element, count):
                 for at in range(count):
                     yield from walk(owner, f"{path}[{at}]", element, differentiable)
@@ -151,4 +173,4 @@ def structs(kind: Type) -> Iterator[Struct]:
         yield from structs(kind.element)
     elif isinstance(kind, Struct):
         yield kind
-        yield from (inner for field in kind.fields for inner in structs(field.type))
+        yield from (inner for each in kind.fields for inner in structs(each.type))

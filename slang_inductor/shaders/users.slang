@@ -12,3 +12,4 @@ __include "users/atomics.slang";
 __include "users/tensor-view.slang";
 __include "users/diff-tensor-view.slang";
 __include "users/functions.slang";
+__include "users/loops.slang";

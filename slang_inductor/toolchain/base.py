@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from slang_inductor import stats
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.errors import CompileError
+from slang_inductor.errors import CompileError, UnsupportedError
 from slang_inductor.toolchain import cache, slang, workspace
 
 COMMON_FLAGS = ("-fp-mode", "precise", "-line-directive-mode", "none")
@@ -16,9 +16,10 @@ COMMON_FLAGS = ("-fp-mode", "precise", "-line-directive-mode", "none")
 
 @functools.cache
 def _sources_digest() -> str:
-    """Covers the shader library, and this package's flags, preludes and SPIR-V edits."""
+    """Covers the shader library, our flags, preludes and edits, and what we make of users' code."""
     here = Path(__file__).parent
     files = [*slang.SHADERS.rglob("*.slang"), *here.glob("*.py"), *here.glob("*.h")]
+    files += here.parent.glob("functions/*.py")
     return cache.digest(*(path.read_bytes() for path in sorted(files)))
 
 
@@ -43,6 +44,10 @@ class Toolchain(abc.ABC):
             return binary
         try:
             binary = self._compile(shader)
+        except UnsupportedError as error:
+            raise UnsupportedError(
+                f"Kernel {shader.name} cannot run on {self.target}. {error}"
+            ) from None
         except CompileError as error:
             saved = Path(tempfile.mkdtemp(prefix="slang-inductor-")) / f"{shader.name}.slang"
             saved.write_text(shader.source, encoding="utf-8")

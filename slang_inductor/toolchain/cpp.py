@@ -5,11 +5,12 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang, tall_matrices, workspace
+from slang_inductor.toolchain import refusals, safe_cpp, slang, tall_matrices, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cpp_prelude.h")
@@ -28,6 +29,17 @@ _FLAGS = (
     *("-O3", "-march=native", "-std=c++17", "-w", "-fPIC", "-x", "c++"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
 )
+
+
+# Of a thread's usual 8 MB.
+_MOST_STACK_BYTES = 7 * 2**20
+
+
+def _check_stack(reports: Iterable[Path]) -> None:
+    """Each line of what `-fstack-usage` writes has a function, its bytes and a remark."""
+    lines = (line for report in reports for line in report.read_text().splitlines())
+    size = max((int(line.split("\t")[-2]) for line in lines), default=0)
+    refusals.check_local_memory(size, _MOST_STACK_BYTES)
 
 
 def _workarounds(macros: str) -> tuple[str, ...]:
@@ -73,12 +85,15 @@ class CppToolchain(Toolchain):
 
     def _compile(self, shader: Shader) -> bytes:
         flags = ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
-        code = tall_matrices.repaired(slang.translate(shader.source, flags)).decode()
+        code = tall_matrices.repaired(slang.translate(shader.source, flags))
         entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
-        prelude = _PRELUDE.read_text()
+        prelude, more = _PRELUDE.read_bytes(), []
         if workspace.prepare(shader.source):
-            prelude = f"{slang.prelude('cpp').decode()}\n#define AFTER_SLANGS_PRELUDE\n{prelude}"
+            prelude, code = safe_cpp.prelude("cpp") + prelude, safe_cpp.made_safe(code)
+            more.append("-fstack-usage")
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "kernel.so"
-            self._run("-shared", "-o", str(library), source=prelude + code + entry)
+            source = (prelude + code).decode() + entry
+            self._run(*more, "-shared", "-o", str(library), source=source)
+            _check_stack(Path(folder).glob("*.su"))
             return library.read_bytes()

@@ -1,12 +1,13 @@
 """Slang to CUDA C++, and through NVRTC to a cubin."""
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import slang, tall_matrices, workspace
+from slang_inductor.toolchain import refusals, safe_cpp, slang, tall_matrices, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cuda_prelude.h")
@@ -54,6 +55,12 @@ class CudaToolchain(Toolchain):
     def version(self) -> str:
         return "{}, NVRTC {}.{}".format(super().version, *self.nvrtc_version)
 
+    def _local_bytes(self, program: Any) -> int:
+        """Of the largest frame, as the PTX declares it."""
+        ptx = bytearray(self._nvrtc.nvrtcGetPTXSize(program)[1])
+        self._nvrtc.nvrtcGetPTX(program, ptx)
+        return max(map(int, re.findall(rb"__local_depot\d+\[(\d+)\]", ptx)), default=0)
+
     def _compile(self, shader: Shader) -> bytes:
         code = tall_matrices.repaired(slang.translate(shader.source, self._flags))
         # Slang emits no bound, and a large group may then need more registers than exist.
@@ -66,7 +73,7 @@ class CudaToolchain(Toolchain):
         nvrtc = self._nvrtc
         source = _PRELUDE.read_bytes() + code
         if users := workspace.prepare(shader.source):
-            source = slang.prelude("cuda") + b"\n#define AFTER_SLANGS_PRELUDE\n" + source
+            source = safe_cpp.prelude("cuda") + _PRELUDE.read_bytes() + safe_cpp.made_safe(code)
             needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] * (b"__half" in code)
             needs += [b"-default-device"]  # Those headers declare host functions too.
             options += [*needs, *(flag.encode() for flag in (*_header_flags(), *users.nvrtc))]
@@ -80,6 +87,8 @@ class CudaToolchain(Toolchain):
                 raise CompileError(
                     f"{status.name}: {workspace.in_users_terms(log[:-1].decode(errors='replace'))}"
                 )
+            if users:
+                refusals.check_local_memory(self._local_bytes(program))
             cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
             nvrtc.nvrtcGetCUBIN(program, cubin)
             return bytes(cubin)

@@ -7,13 +7,15 @@ import importlib.util
 import queue
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import byref, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from slang_inductor.errors import CompileError, TargetError
-from slang_inductor.toolchain import workspace
+from slang_inductor.toolchain import isolation, workspace
+
+_Result = TypeVar("_Result")
 
 SHADERS = Path(__file__).parent.parent / "shaders"
 
@@ -38,6 +40,9 @@ _NOISE = re.compile(
     r".*?(?=^(error|warning|fatal|abort)|\Z)",
     re.MULTILINE | re.DOTALL,
 )
+
+# Slang takes this for a fault of its own.
+_RECURSION = "A function calls itself, and a kernel has no stack for recursion. Write it as a loop."
 
 # A session keeps every module it has loaded, so it is replaced after this many.
 _MODULES_PER_SESSION = 64
@@ -112,7 +117,7 @@ class _Session:
         """A session remembers a module that failed, and would not say again why."""
         self._failed = True
         text = diagnostics.blob().decode(errors="replace")
-        return CompileError(workspace.in_users_terms(_NOISE.sub("", text).strip()))
+        return CompileError(_NOISE.sub("", text).strip())
 
     def load(self, slot: int, *arguments: bytes) -> Interface:
         self.modules_loaded += 1
@@ -186,24 +191,59 @@ def _borrow() -> Iterator[_Compiler]:
             _idle.put(compiler)
 
 
+def _translate(source: str, flags: tuple[str, ...]) -> bytes:
+    with _borrow() as compiler:
+        return compiler.session(flags).compile(source)
+
+
+def _prelude(language: str) -> bytes:
+    with _borrow():
+        return _preludes[language]
+
+
+def _reflect(module: str, flags: tuple[str, ...], read: Callable[..., _Result]) -> _Result:
+    with _borrow() as compiler:
+        loaded = compiler.session(flags).load(_LOAD_MODULE, module.encode())
+        layout = loaded.call(_GET_LAYOUT, c_int64(0), None, returns=c_void_p)
+        return read(module, layout, loaded.call(_GET_MODULE_REFLECTION, returns=c_void_p))
+
+
+def _on_users_code(function: Callable[..., _Result], *arguments: object) -> _Result:
+    try:
+        return isolation.call(function, *arguments)
+    except CompileError as error:
+        cause = _RECURSION if "circularity during codegen" in str(error) else str(error)
+        raise CompileError(workspace.in_users_terms(cause)) from None
+
+
 def translate(source: str, flags: Sequence[str]) -> bytes:
     """Compiles the one entry point in `source`. `flags` are slangc's, and name the target."""
-    more = workspace.prepare(source) or workspace.Flags()
-    with _borrow() as compiler:
-        return compiler.session((*flags, *more.slang)).compile(source)
+    if users := workspace.prepare(source):
+        return _on_users_code(_translate, source, (*flags, *users.slang))
+    return _translate(source, tuple(flags))
 
 
+@functools.cache
 def prelude(language: str) -> bytes:
-    """Slang's own, which users' code needs. Something must have been translated."""
-    return _preludes[language]
+    """Slang's own, which users' code needs."""
+    return isolation.call(_prelude, language)
 
 
-@contextlib.contextmanager
-def reflection(module: str) -> Iterator[tuple[int, int]]:
-    """Yields the addresses of the layout and of the declaration of a module of the workspace."""
-    more = workspace.prepare(f"import {module};") or workspace.Flags()
-    with _borrow() as compiler:
-        session = compiler.session((*_FOR_REFLECTION, *more.slang))
-        loaded = session.load(_LOAD_MODULE, module.encode())
-        layout = loaded.call(_GET_LAYOUT, c_int64(0), None, returns=c_void_p)
-        yield layout, loaded.call(_GET_MODULE_REFLECTION, returns=c_void_p)
+def reflect(module: str, read: Callable[[str, int, int], _Result]) -> _Result:
+    """Checks a module of the workspace. In another process, `read` gets its name, and the addresses
+    of its layout and of its declaration.
+    """
+    users = workspace.prepare(f"import {module};") or workspace.Flags()
+    return _on_users_code(_reflect, module, (*_FOR_REFLECTION, *users.slang), read)
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+def accepts(module: str) -> bool:
+    try:
+        reflect(module, _nothing)
+    except CompileError:
+        return False
+    return True

@@ -1,15 +1,13 @@
 """Slang to SPIR-V, with edits for the guarantees that Slang does not ask for."""
 
 import array
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.toolchain import slang
+from slang_inductor.toolchain import safe_spirv, slang, validation, workspace
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
-
-_HEADER_WORDS, _ID_BOUND = 5, 3
+from slang_inductor.toolchain.spirv_module import ID_BOUND, assembled, instructions
 
 # Numbers from the SPIR-V specification.
 _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY, _OP_TYPE_FLOAT = 15, 16, 17, 22
@@ -38,15 +36,6 @@ class FloatControls:
 
     specials: tuple[int, ...] = ()
     denormals: tuple[int, ...] = ()
-
-
-def instructions(words: "array.array[int]") -> Iterator[list[int]]:
-    """Yields each instruction as its opcode followed by its operands."""
-    at = _HEADER_WORDS
-    while at < len(words):
-        length, opcode = divmod(words[at], 1 << 16)
-        yield [opcode, *words[at + 1 : at + length]]
-        at += length
 
 
 def capabilities(module: bytes) -> set[int]:
@@ -78,7 +67,7 @@ def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
             additions[_OP_EXECUTION_MODE] += [[entry, mode, width] for width in wanted]
 
     sections = ((op, each) for op, *own in code for each in (*additions.pop(op, ()), own))
-    return _assembled(words, ([opcode, *operands] for opcode, operands in sections))
+    return assembled(words, ([opcode, *operands] for opcode, operands in sections))
 
 
 def with_shared_memory_coherent(module: bytes) -> bytes:
@@ -100,7 +89,7 @@ def with_shared_memory_coherent(module: bytes) -> bytes:
             if not each[flags] & wanted:
                 each[flags] |= wanted
                 each.append(group[0])
-    return _assembled(words, code)
+    return assembled(words, code)
 
 
 def with_tall_matrices_as_arrays(module: bytes) -> bytes:
@@ -120,20 +109,13 @@ def with_tall_matrices_as_arrays(module: bytes) -> bytes:
     edited = []
     for each in code:
         if each[0] == _OP_TYPE_MATRIX and each[1] in tall:
-            length = words[_ID_BOUND]
-            words[_ID_BOUND] += 1
+            length = words[ID_BOUND]
+            words[ID_BOUND] += 1
             edited.append([_OP_CONSTANT, integer[1], length, each[3]])
             edited.append([_OP_TYPE_ARRAY, each[1], each[2], length])
         else:
             edited.append(each)
-    return _assembled(words, edited)
-
-
-def _assembled(original: "array.array[int]", code: Iterable[list[int]]) -> bytes:
-    result = original[:_HEADER_WORDS]
-    for opcode, *operands in code:
-        result.extend(((len(operands) + 1) << 16 | opcode, *operands))
-    return result.tobytes()
+    return assembled(words, edited)
 
 
 @dataclass(frozen=True)
@@ -155,4 +137,7 @@ class SpirvToolchain(Toolchain):
         # A driver may ignore the hint to unroll, and then keeps a thread's arrays in memory.
         flags += ("-Dunroll=ForceUnroll",)
         module = with_tall_matrices_as_arrays(slang.translate(shader.source, flags))
-        return with_ieee_arithmetic(with_shared_memory_coherent(module), self.controls)
+        module = with_ieee_arithmetic(with_shared_memory_coherent(module), self.controls)
+        if workspace.prepare(shader.source):
+            validation.check(module := safe_spirv.made_safe(module))
+        return module

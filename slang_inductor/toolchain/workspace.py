@@ -14,6 +14,8 @@ from pathlib import Path
 
 RENAMED = re.compile(r"\bsi_(?:fast_|cpu_)?")
 """What is put before the built-in names that `users.slang` replaces."""
+ADAPTER = re.compile(r"\w+_[0-9a-f]{12}")
+"""The name of a function through which a kernel enters users' code."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,11 @@ def prepare(source: str) -> Flags | None:
     used = [_offered[m] for m in re.findall(r"^import (\w+);", source, re.M) if m in _offered]
     if not used:
         return None
+    # Outside the lock, since a module may try another out before it settles on its own text.
+    wanted = [each for files, _ in used for each in files().items()]
     with _lock:
         folder = _folder().name
-        for name, file in (each for files, _ in used for each in files().items()):
+        for name, file in wanted:
             if name not in _written:
                 Path(folder, name).write_text(file.text, encoding="utf-8")
             _written[name] = file

@@ -6,3 +6,7 @@ implementing users;
 [__AttributeUsage(_AttributeTargets.Function)] public struct si_CudaKernelAttribute {}
 [__AttributeUsage(_AttributeTargets.Struct)]
 public struct si_PyExportAttribute { public String name = ""; }
+[__AttributeUsage(_AttributeTargets.Function)] public struct si_TorchEntryPointAttribute {}
+
+// What `functions/editions.py` makes of [shader] and [numthreads].
+[__AttributeUsage(_AttributeTargets.Function)] public struct NotAnEntryPoint_Attribute {}

@@ -1,0 +1,26 @@
+// What `functions/loops.py` puts around users' loops. None of it changes a value.
+implementing users;
+
+#define REAL __BuiltinFloatingPointType
+
+// After a loop. Slang broadcasts a scalar where it is made, and the reverse pass cannot reach one
+// that was broadcast in a loop's header. The result of a call is made after the loop.
+[__readNone] [PreferRecompute] [Differentiable] T copied<T : REAL>(T x) { return x; }
+
+[__unsafeForceInlineEarly] [Differentiable] public void leaveLoop_<T : REAL>(inout T x) { x = copied(x); }
+[__unsafeForceInlineEarly] [Differentiable] public void leaveLoop_<T>(no_diff T other) {}
+
+// Before a loop. The reverse pass works out a counter from its first value, which Slang forgets to
+// save unless something else in that pass needs it. The derivative of `need` does.
+[PreferCheckpoint] T saved<T : __BuiltinIntegerType>(T first) { return first; }
+
+[BackwardDerivative(needBackward)]
+void need<T : __BuiltinIntegerType>(T first) {}
+void needBackward<T : __BuiltinIntegerType>(T first) {}
+
+[__unsafeForceInlineEarly] [Differentiable] public void enterLoop_<T : __BuiltinIntegerType>(inout T counter)
+{
+    counter = saved(counter);
+    need(counter);
+}
+[__unsafeForceInlineEarly] [Differentiable] public void enterLoop_<T>(no_diff T other) {}
