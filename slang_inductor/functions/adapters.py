@@ -51,42 +51,51 @@ class Adapter:
     `<name>_Results`, whose fields r0, r1 and so on are the components of the results.
     """
 
-    def __init__(self, sources: Sources, signature: Signature, mode: Mode) -> None:
+    def __init__(
+        self, sources: Sources, signature: Signature, mode: Mode, variant: str | None = None
+    ) -> None:
         self.sources, self.signature, self.mode = sources, signature, mode
         stem = re.sub(r"[^a-zA-Z0-9]+", "_", signature.name).strip("_")
         kind = "" if mode == "value" else f"_{mode}"
         self.title = f"{stem if stem[:1].isalpha() else f'f{stem}'}{kind}"
-        self.name = f"{self.title}_{digest(sources.digest, signature)[:12]}"
+        identity = digest(sources.digest, signature, *filter(None, [variant]))
+        self.name = f"{self.title}_{identity[:12]}"
         self.operands, self.results = _slots(signature, mode)
         self.views = tuple(slot for slot in (*self.operands, *self.results) if slot.is_view)
-        workspace.offer(self.name, functools.cache(self._files), sources.flags)
+        self.inputs, self.outputs = _variables(self.operands, "in"), _variables(self.results, "r")
+        """The names of the components of each slot that is no view."""
+        workspace.offer(self.name, functools.cache(self.files), sources.flags)
 
-    def _files(self) -> dict[str, workspace.File]:
+    def _parameters(self) -> list[str]:
+        return [*_declared(self.inputs), *(f"View_ view{at}" for at in range(len(self.views)))]
+
+    def files(self) -> dict[str, workspace.File]:
         """A second module keeps the user's public names away from the kernel."""
-        name = self.name
-        inputs, outputs = _variables(self.operands, "in"), _variables(self.results, "r")
-        declared = [f"{slot.numbers.carrier} {each}" for slot in inputs for each in inputs[slot]]
-        declared += [f"View_ view{at}" for at in range(len(self.views))]
-        fields = [f"{slot.numbers.carrier} {each}" for slot in outputs for each in outputs[slot]]
-        passed = [each.split()[1] for each in declared]
-        passed += [f"results.{each.split()[1]}" for each in fields]
-
+        name, fields = f"{self.name}_inner", _declared(self.outputs)
         inner = Writer()
-        parameters = ", ".join([*declared, *(f"out {field}" for field in fields)])
-        with inner.block(f"public void {name}_inner({parameters})"):
-            _Body(inner, self, inputs, outputs).print()
-        outer = Writer()
-        outer.line(f"import users;\nimport {name}_inner;")
-        with outer.block(f"public struct {name}_Results"):
-            for field in fields or ["int nothing"]:
-                outer.line(f"public {field};")
-        with outer.block(f"public {name}_Results {name}({', '.join(declared)})"):
-            outer.line(f"{name}_Results results = {{}};")
-            outer.line(f"{name}_inner({', '.join(passed)});")
-            outer.line("return results;")
+        parameters = ", ".join([*self._parameters(), *(f"out {field}" for field in fields)])
+        with inner.block(f"public void {name}({parameters})"):
+            _Body(inner, self, self.inputs, self.outputs).print()
         addition = self.sources.renamed(inner.text())
-        files = self.sources.files(f"{name}_inner", addition, self._tailored_texts())
-        return files | {f"{name}.slang": workspace.File(outer.text(), f"<{self.title}>")}
+        files = self.sources.files(name, addition, self._tailored_texts())
+
+        passed = [each.split()[1] for each in self._parameters()]
+        passed += [f"results.{each.split()[1]}" for each in fields]
+        return files | self.outer_module(name, f"{name}({', '.join(passed)});")
+
+    def outer_module(self, imported: str, body: str) -> dict[str, workspace.File]:
+        """The body fills `results`."""
+        name, out = self.name, Writer()
+        out.line(f"import users;\nimport {imported};")
+        with out.block(f"public struct {name}_Results"):
+            for field in _declared(self.outputs) or ["int nothing"]:
+                out.line(f"public {field};")
+        with out.block(f"public {name}_Results {name}({', '.join(self._parameters())})"):
+            out.line(f"{name}_Results results = {{}};")
+            for line in body.splitlines():
+                out.line(line)
+            out.line("return results;")
+        return {f"{name}.slang": workspace.File(out.text(), f"<{self.title}>")}
 
     def _tailored_texts(self) -> list[str] | None:
         """They are made without expanding macros, so Slang may reject them. Then we do without."""
@@ -114,6 +123,10 @@ def _slots(signature: Signature, mode: Mode) -> tuple[tuple[Slot, ...], tuple[Sl
 def _variables(slots: Sequence[Slot], stem: str) -> dict[Slot, list[str]]:
     names = (f"{stem}{at}" for at in itertools.count())
     return {slot: [*itertools.islice(names, slot.width)] for slot in slots if not slot.is_view}
+
+
+def _declared(variables: dict[Slot, list[str]]) -> list[str]:
+    return [f"{slot.numbers.carrier} {name}" for slot in variables for name in variables[slot]]
 
 
 class _Body:

@@ -65,7 +65,7 @@ def check_devices(adapter: Adapter, slots: Sequence[Slot], tensors: Sequence[Any
             )
 
 
-def _batch_shape(adapter: Adapter, tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
+def batch_shape(adapter: Adapter, tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
     check_devices(adapter, adapter.operands, tensors)
     shapes = {}
     for slot, tensor in zip(adapter.operands, tensors, strict=True):
@@ -81,11 +81,15 @@ def _batch_shape(adapter: Adapter, tensors: Sequence[torch.Tensor]) -> tuple[int
         ) from None
 
 
+def derivative_dtype(slot: Slot) -> torch.dtype:
+    return views.dtypes(slot)[0] if slot.is_view else slot.numbers.dtype
+
+
 def new_results(
     adapter: Adapter, tensors: Sequence[torch.Tensor], batch: tuple[int, ...] | None = None
 ) -> list[torch.Tensor]:
     """Checks the operands too, unless their `batch` shape is given."""
-    batch, device = _batch_shape(adapter, tensors) if batch is None else batch, tensors[0].device
+    batch, device = batch_shape(adapter, tensors) if batch is None else batch, tensors[0].device
     results = []
     for slot in adapter.results:
         if slot.is_view:
@@ -114,7 +118,7 @@ class _Layouts(tuple):
 @functools.lru_cache(maxsize=1024)
 def _plan(adapter: Adapter, target: str, layouts: _Layouts) -> _Plan:
     tensors = layouts.tensors
-    batch = _batch_shape(adapter, tensors)
+    batch = batch_shape(adapter, tensors)
     device, points = standalone.device_for(target, tensors[0].device), math.prod(batch)
     if adapter.views and adapter.mode == "value" and access_of(adapter).known:
         for at in access_of(adapter).writes:

@@ -11,6 +11,7 @@ from slang_inductor.errors import ArgumentError, UnsupportedError
 from slang_inductor.functions import arguments, eager, launches, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter, Mode, Slot
+from slang_inductor.functions.kernel_guard import KernelGuard
 from slang_inductor.functions.launches import ABSENT, IGNORED, READ, WRITTEN
 from slang_inductor.functions.sources import Sources
 from slang_inductor.functions.types import DiffView, Signature
@@ -73,13 +74,13 @@ class _Binder:
         self, sources: Sources, signature: Signature, mode: Mode, options: Mapping[str, Any]
     ) -> None:
         adapter, primal = Adapter(sources, signature, mode), Adapter(sources, signature, "value")
-        self._adapter = launches.kernels.setdefault(adapter.name, adapter)
+        self.adapter = launches.kernels.setdefault(adapter.name, adapter)
         self._primal = launches.kernels.setdefault(primal.name, primal).name
         self._name, self._parameters, self._options = signature.name, signature.parameters, options
         self._possible = mode == "value" or signature.differentiable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:
-        adapter = self._adapter
+        adapter = self.adapter
         if not self._possible:
             raise UnsupportedError(f"{self._name} has no derivative. Mark it [Differentiable].")
         values = arguments.flatten(self._name, self._parameters, args, kwargs)
@@ -120,8 +121,8 @@ class _Binder:
         where = f"{self._name}: {slot.label}"
         if not isinstance(tensor, torch.Tensor):
             raise ArgumentError(f"{where} must be a tensor, and is a {type(tensor).__name__}.")
-        eager.check_layout(self._adapter, slot, tensor)
-        views.check(self._adapter, slot, tensor)
+        eager.check_layout(self.adapter, slot, tensor)
+        views.check(self.adapter, slot, tensor)
         # Autograd itself hands out gradients that are broadcast.
         if role == WRITTEN or not slot.derivative:
             for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
@@ -138,6 +139,8 @@ class Kernel:
         self._value = _Binder(sources, signature, "value", options)
         self.fwd = _Binder(sources, signature, "forward", options)
         self.bwd = _Binder(sources, signature, "backward", options)
+        adapters = (each.adapter for each in (self._value, self.fwd, self.bwd))
+        launches.guards.setdefault(self.bwd.adapter.name, KernelGuard(*adapters))
         self.__name__ = signature.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:

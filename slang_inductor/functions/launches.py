@@ -11,6 +11,7 @@ from slang_inductor.errors import ArgumentError
 from slang_inductor.functions import entries, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions.kernel_guard import KernelGuard, Views
 from slang_inductor.functions.ops import library
 from slang_inductor.runtime import standalone
 from slang_inductor.runtime.standalone import Buffer
@@ -24,6 +25,8 @@ _LARGEST_BLOCK, _LARGEST_GRID, _MOST_THREADS = (1024, 1024, 64), (2**31 - 1, 655
 _FORMATS = {"float": "f4x", "double": "d"}
 
 kernels: dict[str, Adapter] = {}
+guards: dict[str, KernelGuard] = {}
+"""By the name of a backward."""
 
 library.define(
     "launch(str kernel, Tensor[] read, Tensor(a!)[] written, int[] roles, SymInt[] integers, "
@@ -80,25 +83,38 @@ def _launch(
     debug: bool,
 ) -> None:
     adapter, home = kernels[kernel], (written or read)[0].device
-    if not (launch := _bind(adapter, target, home, tuple(block), tuple(grid))):
+    if not _bind(adapter, target, home, tuple(block), tuple(grid)):
         return
-    spare = views.new_spare(home, debug)
     unwritten, changed = iter(read), iter(written)
     given = [
         None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
         for role in roles
     ]
-    buffers, words = [], list[int]()
-    for at, (role, tensor) in enumerate(zip(roles, given, strict=True)):
-        if tensor is None:
-            buffers.append(Buffer(spare, False, False))
-            words += views.ABSENT
-        else:
-            views.check(adapter, adapter.views[at], tensor)
-            buffers.append(Buffer(tensor, role != IGNORED, role == WRITTEN))
-            words += views.words(adapter, at, tensor, role == WRITTEN, reports=role != IGNORED)
-    numbers = struct.pack(f"{len(words)}Q6I", *words, *block, *grid)
-    launch([*buffers, Buffer(spare, debug, debug)], numbers + _bits(adapter, integers, floats))
+    bits = _bits(adapter, integers, floats)
+
+    def run(
+        own: Adapter, tensors: Views, roles: Sequence[int] = (), debug: bool = False
+    ) -> torch.Tensor:
+        spare = views.new_spare(home, debug)
+        buffers, words = [], list[int]()
+        for at, tensor in enumerate(tensors):
+            role = roles[at] if roles else WRITTEN
+            if tensor is None:
+                buffers.append(Buffer(spare, False, False))
+                words += views.ABSENT
+            else:
+                views.check(own, own.views[at], tensor)
+                buffers.append(Buffer(tensor, role != IGNORED, role == WRITTEN))
+                words += views.words(own, at, tensor, role == WRITTEN, reports=role != IGNORED)
+        launch = _bind(own, target, home, tuple(block), tuple(grid))
+        assert launch
+        numbers = struct.pack(f"{len(words)}Q6I", *words, *block, *grid)
+        launch([*buffers, Buffer(spare, debug, debug)], numbers + bits)
+        return spare
+
+    if guard := guards.get(kernel):
+        guard.check(target, home, given, run)
+    spare = run(adapter, given, roles, debug)
     if access_of(adapter).known:
         torch.autograd.graph.increment_version(
             [each for each in written if not each.is_inference()]

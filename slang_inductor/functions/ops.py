@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch.autograd.function import _SingleLevelFunction
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.functions import eager, views
 from slang_inductor.functions.adapters import Adapter, Slot
+from slang_inductor.functions.guard import Guard
 from slang_inductor.functions.sources import Sources
 from slang_inductor.functions.types import Signature, structs
 
@@ -21,22 +23,41 @@ library = torch.library.Library("slang_inductor", "FRAGMENT")
 adapters: dict[OpOverload, Adapter] = {}
 """Of each op that runs Slang."""
 adapters_by_name: dict[str, Adapter] = {}
+guards: dict[object, Guard] = {}
+"""By the op of a function, and by that of its backward."""
 
 _defined: dict[tuple[str, Signature], "Ops"] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 class Ops:
     def __init__(self, sources: Sources, signature: Signature) -> None:
         self.adapter = Adapter(sources, signature, "value")
         self.value = self._define(self.adapter, None)
-        problem = _why_not_differentiable(sources, signature)
-        self.backward_adapter = Adapter(sources, signature, "backward")
-        self.backward = self._define(self.backward_adapter, problem)
-        self.forward_adapter = Adapter(sources, signature, "forward")
-        self.forward = self._define(self.forward_adapter, problem)
+        self._has_derivatives = False
 
-    def _define(self, adapter: Adapter, problem: str | None) -> OpOverload:
+    def _define_derivatives(self) -> None:
+        """At the first call, real or traced. Most functions of a large file never get one."""
+        sources, signature = self.adapter.sources, self.adapter.signature
+        with _lock:
+            if self._has_derivatives:
+                return
+            problem = _why_not_differentiable(sources, signature)
+            self.forward_adapter = Adapter(sources, signature, "forward")
+            self.backward_adapter = Adapter(sources, signature, "backward")
+            guard = Guard(self.adapter, self.forward_adapter, self.backward_adapter)
+            self.forward = self._define(self.forward_adapter, problem)
+            run = functools.partial(_run_backward, guard)
+            self.backward = self._define(self.backward_adapter, problem, run)
+            if not problem:
+                guards[self.value] = guards[self.backward] = guard
+            if guard.sweeps:
+                adapters_by_name[guard.sweeps.name] = guard.sweeps
+            self._has_derivatives = True
+
+    def _define(
+        self, adapter: Adapter, problem: str | None, run: Callable[..., Any] | None = None
+    ) -> OpOverload:
         """With a problem, it raises when it runs. Tracing a backward must not yet be an error."""
 
         def refuse(*_: Any, **__: Any) -> None:
@@ -49,7 +70,7 @@ class Ops:
             tags=(torch.Tag.pt2_compliant_tag,),
         )
         op: OpOverload = getattr(torch.ops.slang_inductor, name).default
-        run = refuse if problem else functools.partial(eager.run, adapter)
+        run = refuse if problem else run or functools.partial(eager.run, adapter)
         library.impl(name, run, "CompositeExplicitAutograd")
         library.impl(name, functools.partial(self._autograd, op), "Autograd", with_keyset=True)
         torch.library.register_fake(
@@ -63,9 +84,17 @@ class Ops:
 
     def _autograd(self, op: OpOverload, keys: Any, *tensors: torch.Tensor, **options: Any) -> Any:
         """`register_autograd` has no forward mode, and would give zeros for it."""
+        if not self._has_derivatives:
+            self._define_derivatives()
         below = functools.partial(op.redispatch, keys & torch._C._after_autograd_keyset, **options)
         with enable_single_level_autograd_function():
             return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
+
+
+def _run_backward(
+    guard: Guard, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
+) -> list[torch.Tensor]:
+    return eager.run(guard.trusted(target, tensors), *tensors, target=target, debug=debug)
 
 
 def ops_of(sources: Sources, signature: Signature) -> Ops:

@@ -13,10 +13,12 @@ from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V, ops
 
 from slang_inductor.functions import ops as user_ops
+from slang_inductor.functions import rehearsal
 from slang_inductor.functions.access import threads_talk
 from slang_inductor.functions.adapters import Adapter
 from slang_inductor.lowering import context
 from slang_inductor.lowering.context import CallSite
+from slang_inductor.options import Options
 
 # A kernel spells out each component, so its text and its time to compile grow with them.
 _MOST_COMPONENTS = 64
@@ -30,6 +32,22 @@ def _why_not_inlined(adapter: Adapter) -> str | None:
     if max(counts) > _MOST_COMPONENTS or sum(counts) > _MOST_IN_ALL:
         return "it has too many components to inline"
     return "its threads work together" if threads_talk(adapter) else None
+
+
+def _place_of(options: Options, vulkan_for: torch.device | None, device: torch.device) -> str:
+    """Where a graph runs the kernels of that device's tensors."""
+    return options.place if device == vulkan_for else "auto"
+
+
+def backwards(
+    graph: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Options,
+    vulkan_for: torch.device | None,
+) -> list[str]:
+    """Checks the derivatives that the graph will inline. The result belongs in its cache key."""
+    place = functools.partial(_place_of, options, vulkan_for)
+    return rehearsal.trusted_backwards(graph, inputs, place)
 
 
 def on_graphs_target(target: Any, kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -53,6 +71,9 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return None
 
     first = V.graph.current_node.meta["val"][0]
+    if adapter.mode == "backward":
+        place = _place_of(compilation.options, compilation.vulkan_for, first.device)
+        adapter = user_ops.guards[target].trusted_without_operands(place, first.device)
     rank = first.dim() - len(adapter.results[0].numbers.shape)
     batch = ir.convert_shape_to_inductor(first.shape[:rank])
     loaders = [

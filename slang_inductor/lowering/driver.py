@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor import options as option_parsing
 from slang_inductor.errors import TargetError
-from slang_inductor.lowering import aliases, context, decompositions, hooks, vulkan_hooks
+from slang_inductor.lowering import aliases, calls, context, decompositions, hooks, vulkan_hooks
 from slang_inductor.lowering.matrices import sdpa
 from slang_inductor.lowering.settings import inductor_settings
 from slang_inductor.runtime.graph import open_device
@@ -101,7 +101,7 @@ def compile_graph(
 
     settings = inductor_settings(options, for_inductor, device, on_vulkan)
     slot = "post_grad_custom_post_pass"
-    key = (options, traits)
+    key = (options, traits, calls.backwards(graph, inputs, options, device if on_vulkan else None))
     settings[slot] = _CacheKey(key, settings.get(slot, config.post_grad_custom_post_pass))
 
     def compile_inner(*args: Any, **kwargs: Any) -> Any:

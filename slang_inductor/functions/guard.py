@@ -1,0 +1,178 @@
+"""Checks a function's reverse derivative once on each target, and replaces one that is wrong."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from slang_inductor.errors import CompileError, SlangError, UnsupportedError
+from slang_inductor.functions import comparison, eager
+from slang_inductor.functions.access import threads_talk
+from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions.comparison import Finding, Subject, Tensors
+from slang_inductor.functions.sweeps import SweepingAdapter
+
+_log = logging.getLogger(__name__)
+
+_POINTS, _MOST_ROWS = 16, 2048
+TRIES = 3
+"""How many calls may show nothing, before a derivative is left unchecked."""
+# With these a user says what the derivative is, and forward mode need not agree.
+_USERS_OWN = re.compile(r"BackwardDerivative|__func_extension|(load|store)Once|\.\s*diff\b")
+
+
+def is_slangs_own(adapter: Adapter) -> bool:
+    return not any(map(_USERS_OWN.search, adapter.sources.code_behind(adapter.signature.call)))
+
+
+def has_halves(adapter: Adapter) -> bool:
+    code = adapter.sources.code_behind(adapter.signature.call)
+    return any(re.search(r"\b(half\d?(x\d)?|float16_t)\b", each) for each in code)
+
+
+def refusal(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"Slang's bwd_diff of {name} is wrong: at these arguments, forward mode and finite "
+        "differences agree with each other and not with it. See that no loop runs longer than its "
+        "[MaxIters]. If none does, mark the loops [ForceUnroll], move each into a function of its "
+        "own, or write a [BackwardDerivative]."
+    )
+
+
+class Guard:
+    def __init__(self, value: Adapter, forward: Adapter, backward: Adapter) -> None:
+        self.value, self.forward, self.backward = value, forward, backward
+        # A view has too many elements for a sweep each.
+        has_diff_views = any(slot.is_view for slot in backward.results)
+        self.sweeps = None if has_diff_views else SweepingAdapter(forward)
+        # By target and device. None stands for a derivative that is wrong, with no replacement.
+        self._trusted: dict[tuple[str, torch.device], Adapter | None] = {}
+        self._tries = 0
+
+    def has_settled(self, target: str, device: torch.device) -> bool:
+        return (target, device) in self._trusted
+
+    def trusted(self, target: str, operands: Tensors) -> Adapter:
+        """What to run for the backward. The operands begin with those of the function itself."""
+        key = target, operands[0].device
+        if key not in self._trusted and comparison.can_wait_for(key[1]):
+            finding = self._check(target, operands[: len(self.value.operands)])
+            self._tries += 1
+            if finding is not Finding.UNKNOWN or self._tries >= TRIES:
+                self._trusted[key] = self._cure(finding)
+        if adapter := self._trusted.get(key, self.backward):
+            return adapter
+        raise refusal(self.value.signature.name)
+
+    def trusted_without_operands(self, target: str, device: torch.device) -> Adapter:
+        """For a graph in which no real ones could be had. Drawn ones settle only a fault."""
+        if (target, device) not in self._trusted and comparison.can_wait_for(device):
+            with comparison.unobserved():
+                finding = self._check(target, _drawn(self.value, device))
+            if finding in (Finding.SUSPECT, Finding.WRONG):
+                self._trusted[target, device] = self._cure(finding)
+        return self._trusted.get((target, device)) or self.backward
+
+    def _cure(self, finding: Finding) -> Adapter | None:
+        if finding in (Finding.SUSPECT, Finding.WRONG) and self.sweeps:
+            _log.warning(
+                "Slang's bwd_diff of %s is faulty. Its gradient is taken in forward mode instead, "
+                "with one pass for each component of its arguments.",
+                self.value.signature.name,
+            )
+            return self.sweeps
+        return None if finding is Finding.WRONG else self.backward
+
+    def _check(self, target: str, operands: Tensors) -> Finding:
+        has_slopes = self.backward.results and self.forward.results
+        if not (has_slopes and is_slangs_own(self.value)) or threads_talk(self.value):
+            return Finding.SOUND
+        with comparison.unobserved():
+            try:
+                if not math.prod(eager.batch_shape(self.value, operands)):
+                    return Finding.UNKNOWN
+                return _Calls(self, target, operands).finding()
+            except _ReverseFailed:
+                return Finding.SUSPECT
+            except (SlangError, torch.OutOfMemoryError):
+                # Forward mode is not to be had. If the backward is not either, it will say why.
+                return Finding.UNKNOWN
+
+
+class _ReverseFailed(Exception):
+    """It does not compile, though forward mode has."""
+
+
+def _drawn(adapter: Adapter, device: torch.device) -> list[torch.Tensor]:
+    """Small and positive, which is within most domains."""
+    random, operands = torch.Generator().manual_seed(0), []
+    for slot in adapter.operands:
+        kind = slot.numbers
+        drawn = torch.rand(_POINTS, *kind.shape, generator=random, device="cpu")
+        spread = 0.1 + 0.8 * drawn if kind.is_real else 1 + 3 * drawn
+        operands.append((drawn < 0.5 if kind.scalar == "bool" else spread).to(device, kind.dtype))
+    return operands
+
+
+class _Calls(Subject):
+    """The function at a few of the caller's points.
+
+    Each row is one point with one component of its arguments. But a view's gradient is summed over
+    all points, so where there is one they make a single row.
+    """
+
+    def __init__(self, guard: Guard, target: str, operands: Tensors) -> None:
+        self._guard, self._target = guard, target
+        slots = guard.value.operands
+        self._varied = [at for at, slot in enumerate(slots) if slot.leaf.differentiable]
+        self._widths = [slots[at].width for at in self._varied] if guard.sweeps else []
+        components = sum(self._widths) or 1
+        self._rows_in_all = min(_POINTS * components, max(_MOST_ROWS, components))
+
+        batch, device = eager.batch_shape(guard.value, operands), operands[0].device
+        random = torch.Generator().manual_seed(0)
+        points = torch.randperm(_POINTS, generator=random, device="cpu")
+        if math.prod(batch) > _POINTS:
+            points = torch.randint(math.prod(batch), [_POINTS], generator=random, device="cpu")
+        rows = torch.arange(self._rows_in_all, device="cpu") // components
+        index = torch.unravel_index((points[rows] % math.prod(batch)).to(device), (1, *batch))
+        self._operands = [
+            each if slot.is_view else each.expand(1, *batch, *slot.numbers.shape)[index]
+            for slot, each in zip(slots, operands, strict=True)
+        ]
+        inputs = [self._operands[at] for at in self._varied]
+        super().__init__(inputs, self._rows_in_all if guard.sweeps else 1, has_halves(guard.value))
+
+    def masks(self) -> Iterator[Sequence[torch.Tensor | bool]]:
+        if not self._widths:
+            yield from super().masks()
+            return
+        count, device = sum(self._widths), self._operands[0].device
+        chosen = torch.arange(self._rows_in_all, device=device)[:, None] % count
+        parts = (chosen == torch.arange(count, device=device)).split(self._widths, 1)
+        yield [
+            each.view_as(self._operands[at]) for each, at in zip(parts, self._varied, strict=True)
+        ]
+
+    def _run(self, adapter: Adapter, inputs: Tensors, derivatives: Tensors = ()) -> Tensors:
+        own = dict(enumerate(self._operands)) | dict(zip(self._varied, inputs, strict=True))
+        slots = adapter.operands[len(own) :]
+        pairs = zip(derivatives, slots, strict=True)
+        given = [each.to(eager.derivative_dtype(slot)) for each, slot in pairs]
+        return eager.run(adapter, *own.values(), *given, target=self._target)
+
+    def values(self, inputs: Tensors) -> Tensors:
+        value = self._guard.value
+        pairs = zip(value.results, self._run(value, inputs), strict=True)
+        return [each for slot, each in pairs if slot.leaf.differentiable]
+
+    def forward(self, inputs: Tensors, tangents: Tensors) -> Tensors:
+        return self._run(self._guard.forward, inputs, tangents)
+
+    def reverse(self, inputs: Tensors, cotangents: Tensors) -> Tensors:
+        try:
+            return self._run(self._guard.backward, inputs, cotangents)
+        except (CompileError, UnsupportedError):
+            raise _ReverseFailed from None
