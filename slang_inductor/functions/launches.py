@@ -4,6 +4,7 @@ import functools
 import math
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -132,5 +133,17 @@ def _bits(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) ->
     )
 
 
+def _launch_negated(
+    kernel: str, read: list[torch.Tensor], written: list[torch.Tensor], *rest: Any, **options: Any
+) -> None:
+    """Torch resolves the negative bit for other ops, but not in a list that is written."""
+    plain = [each.resolve_neg() for each in written]
+    op(kernel, [each.resolve_neg() for each in read], plain, *rest, **options)
+    for given, result in zip(written, plain, strict=True):
+        if given.is_neg():
+            given.copy_(result)
+
+
 library.impl("launch", _launch, "CompositeExplicitAutograd")
+library.impl("launch", _launch_negated, "Negative")
 torch.library.register_fake(op, lambda *_, **__: None, lib=library)
