@@ -112,8 +112,8 @@ def autotune(
     ):
         snapshot = preserving.Snapshot(calling.original(model), example_inputs)
         tuner = _Tuner(progress, snapshot)
-        positional, keywords = preserving.without_history(([*positional], {**keywords}))
         try:
+            positional, keywords = snapshot.cut_histories(([*positional], {**keywords}))
             with observing(tuner):
                 calling.backward(compiled(*positional, **keywords))
         finally:

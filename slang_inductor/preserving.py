@@ -161,6 +161,22 @@ class Snapshot:
                 self._tensors[tensor] = state = _TensorState(tensor, is_wrapper=bool(parts))
                 self.add(parts if state.gradient is None else [*parts, state.gradient])
 
+    def cut_histories(self, inputs: Any) -> Any:
+        """Until `restore`, tensors that autograd computed have stand-ins. Returns the new inputs.
+
+        A write would add to the user's history, and a backward would free what that has saved.
+        """
+        stand_in = functools.partial(_stand_in, known={})
+        with torch.enable_grad():
+            for container, content in self._containers:
+                entries = content.items() if isinstance(content, dict) else enumerate(content)
+                for key, value in entries:
+                    if _has_history(value) and not isinstance(container, set):
+                        container[key] = stand_in(value)
+            if pytree.tree_any(_has_history, inputs):
+                return pytree.tree_map_only(_has_history, stand_in, inputs)
+        return inputs
+
     def restore(self) -> None:
         # A module's numbers go back with its tensors: one may be the length of a cache.
         to_refill = [
@@ -189,28 +205,21 @@ class _Continuing(torch.autograd.Function):
         return None, None
 
 
-def without_history(inputs: Any) -> Any:
-    """Replaces each tensor that has a history by one in the same memory that has a new history.
+def _has_history(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not value.is_leaf
 
-    A write would add to the user's, and a backward would free what it has saved.
-    """
 
-    @functools.cache
-    def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-        base = tensor._base
-        if base is not None and base.is_leaf:  # A view saves nothing, and may not be written.
-            return tensor
+def _stand_in(tensor: torch.Tensor, known: dict[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+    """The same memory with a new history. Views of one tensor stay views of one."""
+    base = tensor._base
+    if base is not None and base.is_leaf:  # A view saves nothing, and this one may not be written.
+        return tensor
+    if tensor not in known:
         if base is not None and base.dtype == tensor.dtype:
-            new = stand_in(base).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            known[tensor] = _stand_in(base, known).as_strided(*layout)
         else:
-            new = _Continuing.apply(tensor.data, torch.empty(0, requires_grad=True))
-        vars(new).update(vars(tensor))  # The marks of `mark_dynamic`.
-        return new
-
-    def has_history(value: Any) -> bool:
-        return isinstance(value, torch.Tensor) and not value.is_leaf
-
-    if not pytree.tree_any(has_history, inputs):
-        return inputs
-    with torch.enable_grad():
-        return pytree.tree_map_only(has_history, stand_in, inputs)
+            known[tensor] = _Continuing.apply(tensor.data, torch.empty(0, requires_grad=True))
+        vars(known[tensor]).update(vars(tensor))  # The marks of `mark_dynamic`.
+        known[known[tensor]] = known[tensor]  # It may be met again, in its container.
+    return known[tensor]

@@ -63,8 +63,9 @@ def test_an_input_with_a_history_keeps_its_content_and_its_history(target):
     leaf = torch.ones(2, 4, device=target.device, requires_grad=True)
     given = leaf.exp()  # Its backward reads `given`, and checks its version.
     node = given.grad_fn
-    tune(target, lambda whole, row: whole.mul_(2).sin() + row, [given, given[1]])
-    assert given.grad_fn is node and leaf.grad is None
+    cache = Cache(given)
+    tune(target, lambda cache, row: cache.total.mul_(2).sin() + row, (cache, given[1]))
+    assert cache.total is given and given.grad_fn is node and leaf.grad is None
     assert_same(given, leaf.exp(), exact=True)
     assert_same(torch.autograd.grad(given.sum(), leaf), (leaf.exp(),))
 
