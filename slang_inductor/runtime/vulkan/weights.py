@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.nn import Parameter
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from slang_inductor.runtime.vulkan import fingerprints
+from slang_inductor.runtime.vulkan.fingerprints import WORD
 
 if TYPE_CHECKING:
     from slang_inductor.runtime.vulkan.device import VulkanDevice
+    from slang_inductor.runtime.vulkan.memory import Allocation
 
 # Tensors that share their memory but not their versions, as after `a.data = b.data`.
 _REMEMBERED_TWINS = 8
@@ -68,19 +71,20 @@ class Weights:
 
     def bring_up_to_date(
         self, sizes: Mapping[str, int], tensors: Sequence[torch.Tensor]
-    ) -> dict[str, Any]:
+    ) -> dict[str, tuple["Allocation", int]]:
         """Takes each input's bytes by name. Returns the places of those that stay. Needs a turn."""
         places, headers, unwrapped = {}, [], _this_call.unwrapped
         for (name, size), tensor in zip(sizes.items(), tensors, strict=True):
             # Buffers such as BatchNorm's statistics, and inference tensors, get no new versions.
-            is_weight = isinstance(tensor, torch.nn.Parameter) or id(tensor) in unwrapped
-            if not is_weight or size < fingerprints.WORD or tensor.is_inference():
+            identity = id(tensor)
+            is_weight = identity in unwrapped or isinstance(tensor, Parameter)
+            if not is_weight or size < WORD or tensor.is_inference():
                 continue
             storage, key = tensor.untyped_storage(), (tensor.data_ptr(), size)
             known = self._held.get(weakref.ref(storage))
             weight = (known and known.get(key)) or self._adopt(tensor, storage, key)
-            version = tensor._version + unwrapped.get(id(tensor), 0)
-            if weight.versions.get(id(tensor)) != version or (
+            version = tensor._version + unwrapped.get(identity, 0)
+            if weight.versions.get(identity) != version or (
                 weight.fingerprint and not weight.fingerprint.matches()
             ):
                 weight.upload(tensor, version)
@@ -149,7 +153,7 @@ def _unwrap_parameters(wholes: Iterable[torch.Tensor]) -> dict[int, int]:
     return {
         id(part): whole._version
         for whole in wholes
-        if isinstance(whole, torch.nn.Parameter) and not whole.is_inference()
+        if isinstance(whole, Parameter) and not whole.is_inference()
         for part in plain_parts(whole)
     }
 
