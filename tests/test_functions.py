@@ -292,6 +292,14 @@ def test_a_missing_derivative_is_an_error(target, module):
         gradient.sum().backward()
 
 
+def test_numbers_at_the_ends_of_their_types(cpu):
+    module = cpu.load("float f(uint64_t a, int8_t b, float c) { return float(a >> 62) + b + c; }")
+    assert module.f(2**64 - 1, -128, 0.5) == -124.5 and module.f(0, 127, 1e39) == torch.inf
+    for a, b in [(2**64, 0), (-1, 0), (0, 128), (0, -129)]:
+        with pytest.raises(si.SlangError, match="so it must be from"):
+            module.f(a, b, 0)
+
+
 ONES = torch.ones(4, 3)
 
 
@@ -316,6 +324,8 @@ ONES = torch.ones(4, 3)
         (lambda m: m.shine([{}, {}], 1, 1, True), r"lights\[0\] takes .* colour is missing"),
         (lambda m: m.lookUp(ONES, 0.5), "at needs a Python int"),
         (lambda m: m.lookUp(ONES.view(1, 1, 1, 1, 4, 3), 0), "table is a view, of at most 5"),
+        (lambda m: m.lookUp(ONES, 2**40 + 5), "at is of type int, so it must be from -2147483648"),
+        (lambda m: m.plain(ONES.to_sparse()), "x must be a dense tensor, and is torch.sparse_coo"),
         (lambda m: m.passBack(1), "passBack cannot be called|takes"),
     ],
 )

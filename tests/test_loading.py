@@ -1,5 +1,7 @@
 """Loading users' Slang: files, imports, options and errors."""
 
+import re
+
 import pytest
 import torch
 from support import ROOT, absent, assert_same, run_python
@@ -8,7 +10,7 @@ from test_user_kernels import TALL
 
 import slang_inductor as si
 from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.functions import entries, launches
+from slang_inductor.functions import entries, launches, ops
 from slang_inductor.toolchain.cuda import CudaToolchain
 
 
@@ -113,6 +115,12 @@ def test_an_error_shows_the_users_file_and_line(tmp_path):
         (lambda: si.load_source("", defines={"A": "1\nfloat x;"}), "define A would not end"),
         (lambda: si.load_source("", defines={"A B": 1}), "'A B' is not one"),
         (lambda: si.load_source("[TorchEntryPoint] void f() {}"), r"mark its kernel \[AutoPyBind"),
+        (lambda: si.load_source(ROOT / "a.slang"), "as a str, and got a PosixPath"),
+        (lambda: si.load(5), "no Slang file at 5"),
+        (lambda: si.load_source("", defines=["A"]), "defines is a dict"),
+        (lambda: si.load_source("", include_paths=[5]), "include_paths is a list of folders"),
+        (lambda: si.load_source("", extraSlangFlags="-DA"), "flags are a list of strings"),
+        (lambda: si.load_source("int f(int x, bool b = true) { return x; }").f(1), "b.*default"),
         (lambda: si.load_source("float f(Texture2D t) { return 0; }").f(1), "no tensor stands for"),
         (lambda: si.load_source("int f<let N : int>(int x) { return N; }").f(1), "is generic"),
         (
@@ -126,6 +134,81 @@ def test_an_error_shows_the_users_file_and_line(tmp_path):
 def test_bad_modules(load, message):
     with pytest.raises(si.SlangError, match=message):
         load()
+
+
+RENDERER = """
+/* [TorchEntryPoint] void old() {} */
+#if 0
+[TorchEntryPoint] void older() {}
+#endif
+struct lambda { float gain; };
+lambda operator*(lambda a, float b) { return { a.gain * b }; }
+float twice(lambda x) { return (x * 2).gain; }
+[shader("compute")] [numthreads(32, 1, 1)] [require(spvGroupNonUniformArithmetic)]
+void engineMain(uint3 id : SV_DispatchThreadID) {}
+[shader("fragment"), require(spvGroupNonUniformArithmetic)] float4 paint() : SV_Target { return 0; }
+"""
+
+
+def test_what_nobody_calls_does_not_stop_a_file(target, tmp_path):
+    (tmp_path / "wide.slang").write_text(RENDERER, encoding="utf-16")
+    module, x = (
+        si.load(tmp_path / "wide.slang", target=target.name),
+        torch.ones(2).to(target.device),
+    )
+    with target.launching():
+        assert_same(module.twice(getattr(module, "lambda")(x)), 2 * x)
+
+
+def many(stem):
+    return "\n".join(f"public float {stem}{n}(float x) {{ return x * {n}; }}" for n in range(60))
+
+
+BIG = f"""
+import library;
+#define CALLED(x) own2(x)
+#define FORGED float forged(float x) {{ return own3(x); }}
+{many("own")}
+FORGED float beside(float x) {{ return x; }}
+namespace deep {{ T same<T>(T x) {{ return x; }} }}
+struct Box {{ float get() {{ return own4(1); }} }};
+float late(float x) {{ return x; }}
+[BackwardDerivativeOf(late)]
+void lateBack(inout DifferentialPair<float> x, float d) {{ x = diffPair(x.p, own5(d)); }}
+[Differentiable] float f(float x)
+{{
+    Box box;  // own6 is in a comment.
+    return late(x) + no_diff CALLED(1) + no_diff deep::same(forged(box.get()) + shared7(1));
+}}
+"""
+
+
+def test_a_function_is_compiled_without_those_that_it_cannot_reach(cpu, tmp_path):
+    module = si.load(write(tmp_path, big=BIG, library=many("shared")))
+    x = torch.ones(1, requires_grad=True)
+    with cpu.launching():
+        assert module.f(x) == 22 and torch.autograd.grad(module.f(x), x) == (5,)
+    given = "".join(file.text for file in ops.adapters[module.f.op].files().values())
+    assert set(re.findall(r"public float (\w+)\(", given)) == {
+        *("own2", "own3", "own4", "own5", "shared7")
+    }
+    assert module.f.op in ops.guards and module.own9.op not in ops.guards
+
+
+def test_text_that_we_misread_is_compiled_as_it_was(cpu):
+    """Only the preprocessor knows that `total` is a constant."""
+    module = cpu.load("""
+        #define FIXED const
+        [Differentiable] float f(float x)
+        {
+            FIXED float total = x * x;
+            float sum = 0;
+            [MaxIters(2)] for (int i = 0; i < 2; i++) sum += abs(total);
+            return sum;
+        }""")
+    x = torch.ones(1, requires_grad=True)
+    with cpu.launching():
+        assert torch.autograd.grad(module.f(x), x) == (4,)
 
 
 def test_an_unknown_name():

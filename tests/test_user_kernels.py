@@ -132,6 +132,33 @@ def test_only_what_may_be_written_is_copied_back(target, module):
     assert counted["bytes_from_device"] == (4 * 16 if target.name == "vulkan" else 0)
 
 
+RARELY = """
+void onlyOffVulkan(TensorView<float> o)
+{
+    __target_switch { case spirv: return; default: o[0] = 1; }
+}
+[AutoPyBindCUDA] [CUDAKernel]
+void rarely(TensorView<float> shape, TensorView<float> grid, TensorView<float> odd,
+            TensorView<float> notANumber, TensorView<float> sizes, float x)
+{
+    if (cudaBlockDim().x / cudaBlockDim().y > 1) shape[0] = 1;
+    if (cudaBlockDim().x - cudaBlockDim().z != cudaBlockIdx().z) grid[0] = 1;
+    if (uint64_t(odd.data_ptr()) % 8 != 0) odd[0] = 1;
+    if (x * 0 != 0) notANumber[0] = 1;
+    if (sizes.size(0) != sizes.size(1)) sizes[0] = 1;
+}
+[AutoPyBindCUDA] [CUDAKernel] void switched(TensorView<float> o) { onlyOffVulkan(o); }
+"""
+
+
+def test_no_store_is_dropped_because_the_analysis_took_it_for_dead(target):
+    module, rows = target.load(RARELY), torch.zeros(6, 4, device=target.device)[:, 1:]
+    with target.launching():
+        module.rarely(*rows[:5], torch.inf).launchRaw((4, 1, 1), (1, 1, 1))
+        module.switched(rows[5]).launchRaw((1, 1, 1), (1, 1, 1))
+    assert rows[:, 0].tolist() == [1] * 5 + [target.name != "vulkan"]
+
+
 def test_overlapping_views_share_their_memory(target, module):
     x = torch.arange(10.0)
     with target.launching():
@@ -184,6 +211,9 @@ X = torch.ones(4)
         (lambda m: m.cube(X, X).launchRaw((4, 1), (1, 1, 1)), "blockSize needs a tuple of 3"),
         (lambda m: m.cube(X, X).launchRaw((64, 32, 1), (1, 1, 1)), "at most 1024 threads"),
         (lambda m: m.cube(X, X).launchRaw((1, 1, 1), (-1, 1, 1)), "gridSize must be within"),
+        (lambda m: m.cube(X, X).launchRaw((1, 1, 1), (2**70, 1, 1)), "gridSize must be within"),
+        (lambda m: m.cube(X.to_sparse(), X), "input must be a dense tensor"),
+        (lambda m: m.route((X, X), X, X, X, [X, X], 2**40 + 5), "which is of type int, so it must"),
         (lambda m: m.waves.bwd(X, X), r"waves has no derivative. Mark it \[Differentiable\]"),
         (lambda m: m.project(([], X), X), "scene.cameras is an array, so it must be a list of 2"),
         (

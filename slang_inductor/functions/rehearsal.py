@@ -4,8 +4,10 @@ Once fused, a call's operands are never in memory. So before a graph with an unc
 compiled, it runs eagerly on copies of its first inputs, as far as that call.
 """
 
-import contextlib
 import functools
+import itertools
+import logging
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,6 +18,8 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.functions import comparison, ops
 from slang_inductor.functions.guard import Guard
+
+_log = logging.getLogger(__name__)
 
 Place = Callable[[torch.device], str]
 """The target on which tensors of a device will run."""
@@ -32,8 +36,11 @@ def trusted_backwards(graph: fx.GraphModule, inputs: Sequence[Any], place: Place
     if pending:
         gpus = {each.device for each in inputs if torch.is_tensor(each) and each.is_cuda}
         # Where it cannot go on, drawn points will do.
-        with comparison.unobserved(), torch.random.fork_rng(gpus), contextlib.suppress(Exception):
-            _Rehearsal(graph, pending, place).run(*map(_copy, inputs))
+        with comparison.unobserved(), torch.random.fork_rng(gpus):
+            try:
+                _Rehearsal(graph, pending, place).run(*map(_copy, inputs))
+            except Exception:
+                _log.debug("The rehearsal ended.", exc_info=True)
     wanted = dict.fromkeys(calls.values())
     return [guard.trusted_without_operands(place(device), device).name for guard, device in wanted]
 
@@ -69,10 +76,10 @@ class _Stop(Exception):
 @functools.cache
 def _harmless() -> set[Any]:
     """Functions that touch nothing but the tensors that they are given."""
-    listed = pytree.tree_leaves(torch.overrides.get_overridable_functions())
-    factories = "arange empty eye full linspace ones rand randint randn tensor zeros".split()  # noqa: SIM905
-    others = [getattr(torch, name) for name in factories]
-    return {*listed, *others, *filter(callable, vars(operator).values()), getattr}
+    listed = itertools.chain(*torch.overrides.get_overridable_functions().values())
+    spaces = torch._C._VariableFunctions, torch._C._nn, operator, math
+    members = (getattr(space, name) for space in spaces for name in dir(space))
+    return {*listed, *filter(callable, members), getattr}
 
 
 class _Rehearsal(fx.Interpreter):
