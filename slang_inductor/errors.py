@@ -25,6 +25,10 @@ class CompileError(SlangError):
     """Slang, NVRTC or the C++ compiler rejected a kernel."""
 
 
+class OrderError(SlangError):
+    """A compiled graph would read a tensor at the wrong time, so it is not run."""
+
+
 class DeviceError(SlangError):
     """A driver call failed."""
 

@@ -4,11 +4,13 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 
 from slang_inductor.options import Options
+
+_Ledger = TypeVar("_Ledger")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,10 @@ class Compilation:
     """By the FX node of an attention mask."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)
     """By op, for those that we sent to ATen ourselves."""
+    functional_graphs: set[torch.fx.Graph] = field(default_factory=set)
+    """Those whose every write we put there, so that each of their nodes names one value."""
+    ledgers: dict[tuple[type, object], Any] = field(default_factory=dict)
+    """What `ledger` has made, by its class and the graph or subgraph that it is about."""
 
 
 _current: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar("slang", default=None)
@@ -73,6 +79,14 @@ def current() -> Compilation:
     compilation = _current.get()
     assert compilation is not None
     return compilation
+
+
+def ledger(kind: type[_Ledger], graph: object) -> _Ledger:
+    """The one instance of the class for this graph."""
+    ledgers = current().ledgers
+    if (kind, graph) not in ledgers:
+        ledgers[kind, graph] = kind()
+    return ledgers[kind, graph]
 
 
 @contextlib.contextmanager

@@ -16,7 +16,15 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor import options as option_parsing
 from slang_inductor.errors import TargetError
-from slang_inductor.lowering import aliases, calls, context, decompositions, hooks, vulkan_hooks
+from slang_inductor.lowering import (
+    aliases,
+    calls,
+    context,
+    decompositions,
+    dropout,
+    hooks,
+    vulkan_hooks,
+)
 from slang_inductor.lowering.matrices import sdpa
 from slang_inductor.lowering.settings import inductor_settings
 from slang_inductor.runtime.graph import open_device
@@ -122,7 +130,7 @@ def compile_graph(
     build = vulkan_hooks.around(compile_fx, options.resident_weights) if on_vulkan else compile_fx
     with config.patch(settings):
         table = decompositions.table()
-    with sdpa.replaced(device if traits.runs_attention else None):
+    with sdpa.replaced(device if traits.runs_attention else None), dropout.as_in_eager(graph):
         compiled = build(graph, inputs, compile_inner, settings, table)
     return with_right_views(compiled)
 

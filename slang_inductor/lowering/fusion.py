@@ -3,7 +3,7 @@
 from torch._inductor import ir
 from torch._inductor.scheduler import BaseSchedulerNode
 
-from slang_inductor.lowering import context
+from slang_inductor.lowering import context, writes
 
 
 def _scans(fused: BaseSchedulerNode) -> list[BaseSchedulerNode]:
@@ -21,6 +21,8 @@ def _is_epilogue(product: BaseSchedulerNode, other: BaseSchedulerNode) -> bool:
 
 def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
     if first.is_template() or second.is_template():
+        return False
+    if writes.race([*first.get_nodes(), *second.get_nodes()]):
         return False
     calls, names = context.current().calls, (*first.get_buffer_names(), *second.get_buffer_names())
     if any(calls[name].results > 1 for name in names if name in calls):

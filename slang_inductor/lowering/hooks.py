@@ -14,8 +14,8 @@ from torch._inductor.graph import GraphLowering
 from slang_inductor.lowering import (
     batching,
     calls,
-    compat,
     context,
+    corrections,
     late_fusion,
     overrides,
     unrolling,
@@ -31,7 +31,7 @@ def _scheduling(original: Any, owner: Any) -> Any:
 
 @functools.cache
 def install() -> None:
-    compat.decline_unsound_rewrites()
+    corrections.install()
     calls.let_backward_recompute()
     common.init_backend_registration()
     for device in ("cpu", "cuda"):

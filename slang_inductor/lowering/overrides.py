@@ -118,15 +118,7 @@ def _reverse(x: Any, dims: Sequence[int]) -> Any:
     return None if x.get_size() else lowering.clone(x)
 
 
-def _as_strided(*args: Any, **kwargs: Any) -> Any:
-    result = lowering.lowerings[aten.as_strided.default](*args, **kwargs)
-    key = V.graph.name, result.get_name()
-    context.current().strided_views.setdefault(key, []).append(result.get_layout())
-    return result
-
-
 _OVERRIDES: dict[object, Callable[..., Any]] = {
-    aten.as_strided: _as_strided,
     aten.avg_pool2d_backward: pooling.average_gradient,
     aten.avg_pool3d_backward: pooling.average_gradient,
     aten.cat: _concatenate,

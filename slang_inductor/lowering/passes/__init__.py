@@ -1,0 +1,1 @@
+"""The rewrites of FX graphs that run under this backend. `pipeline.py` lists them."""

@@ -1,0 +1,61 @@
+"""Guards Inductor's index propagation, which does `arange`'s arithmetic in unbounded integers."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._inductor.index_propagation import IndexPropVar
+from torch.utils._sympy.value_ranges import bound_sympy
+
+
+def propagate(
+    original: Callable[..., Any],
+    handler: Any,
+    op: str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Leaves an op to the kernel unless the symbolic result is what the kernel would compute."""
+    operands = [each.value.expr for each in args if isinstance(each, IndexPropVar)]
+    if _has_a_symbolic_form(handler, op, operands, args):
+        result = original(handler, op, args, kwargs)
+        if not operands or not result.is_symbolic or _fits(handler, op, result.value):
+            return result
+    return handler.fallback(op, args, kwargs)
+
+
+def _bounds(handler: Any, expression: Any) -> tuple[float, float]:
+    found = bound_sympy(sympy.sympify(expression), dict(handler.var_to_range))
+    return float(found.lower), float(found.upper)
+
+
+def _has_a_symbolic_form(
+    handler: Any, op: str, operands: Sequence[Any], args: Sequence[Any]
+) -> bool:
+    floats = [each for each in operands if isinstance(each, float)]
+    if op in ("minimum", "maximum"):
+        return not any(map(math.isnan, floats))
+    if op == "to_dtype":
+        return bool(args[1].is_floating_point) or all(map(math.isfinite, floats))
+    if op == "mod":  # It is C's, which sympy's matches only where no sign is involved.
+        return not floats and all(_bounds(handler, each)[0] >= 0 for each in operands)
+    return True
+
+
+def _fits(handler: Any, op: str, result: Any) -> bool:
+    dtype = result.dtype
+    if result.is_constant():
+        return True
+    if dtype is torch.bool or (dtype.is_floating_point and op in ("neg", "mul")):  # Or -0.0.
+        return False
+    if dtype.is_floating_point:
+        high = 2 / torch.finfo(dtype).eps  # Every whole number up to here is exact.
+        low = -high
+    else:
+        low, high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    lowest, highest = _bounds(handler, result.expr)
+    if math.isinf(lowest) or math.isinf(highest):  # It grows with a dynamic size.
+        return bool(dtype.itemsize >= 4)
+    return low <= lowest and highest <= high
