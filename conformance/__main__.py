@@ -42,6 +42,11 @@ def _parser() -> argparse.ArgumentParser:
         help="make a case of every sample of these families of ops; with no name, of all six",
     )
     add("--programs", type=int, default=2000, help="default: %(default)s")
+    add(
+        "--uncorrected",
+        action="store_true",
+        help="fuzz with Inductor's own passes, to see that the fuzzer finds their faults",
+    )
     add("--filter", default="", metavar="REGEX", help="run the cases whose name it is found in")
     add("--slice", type=int, metavar="N", help="run only so many cases, drawn by the seed")
     add("--seed", type=int, default=0)
@@ -73,12 +78,15 @@ def main() -> int:
         parser.error("--jobs, --samples and --programs must be positive")
     if flags.families is not None and flags.suite != "ops":
         parser.error("--families is for the ops suite")
+    if flags.uncorrected and flags.suite != "fuzz":
+        parser.error("--uncorrected is for the fuzz suite")
     try:
         selects = re.compile(flags.filter).search
     except re.error as error:
         parser.error(f"--filter is not a regular expression: {error}")
     device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
-    log = flags.log or Path("build", "conformance", f"{flags.suite}-{flags.target}-{device}.jsonl")
+    suite = f"{flags.suite}-uncorrected" if flags.uncorrected else flags.suite
+    log = flags.log or Path("build", "conformance", f"{suite}-{flags.target}-{device}.jsonl")
     settings = Settings(
         flags.suite,
         flags.target,
@@ -89,6 +97,7 @@ def main() -> int:
         flags.timeout,
         log,
         families=() if flags.families is None else tuple(flags.families or FAMILIES),
+        uncorrected=flags.uncorrected,
     )
 
     from slang_inductor.commands.doctor import examine

@@ -3,16 +3,42 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
 import slang_inductor as si
-from conformance.programs import Program, draw
+from conformance import uncorrected
+from conformance.programs import Defined, Program, draw, writable
 from conformance.settings import Settings, Verdict, first_line
+
+_SOFTMAX_ROUNDING = 1e-3
 
 
 def cases(settings: Settings) -> list[str]:
     return [f"program {settings.seed}.{number}" for number in range(settings.programs)]
+
+
+def _observe(
+    program: Program, function: Callable[..., Any], sizes: tuple[int, ...], device: str
+) -> dict[str, Any]:
+    """All that a caller could see of one call."""
+    leaves = program.leaves(sizes, device)
+    arguments = writable(leaves)
+    results = function(*arguments)
+    values = [*arguments, *results]
+    memories = [value.untyped_storage() for value in values]
+    seen = {
+        "results": [value.detach() for value in results],
+        "arguments": [value.detach() for value in arguments],
+        # For each result, the first argument or result whose memory it is.
+        "sharing": [memories.index(memory) for memory in memories[len(arguments) :]],
+    }
+    if outputs := [value for value in values if value.requires_grad]:
+        weights = [torch.arange(x.numel()).remainder(3).sub(1).view(x.shape).to(x) for x in outputs]
+        wanted = [leaf for leaf in leaves if leaf.requires_grad]
+        seen["gradients"] = torch.autograd.grad(outputs, wanted, weights, materialize_grads=True)
+    return seen
 
 
 def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdict:
@@ -23,19 +49,24 @@ def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdic
         function, backend=backend, dynamic=len(program.calls) > 1, fullgraph=True, options=options
     )
     for sizes in program.calls:
-        theirs, ours = (program.arguments(sizes, settings.device) for _ in range(2))
         try:
-            expected = [*function(*theirs), *theirs]
+            with Defined():  # Shrinking can make a program undefined.
+                function(*writable(program.leaves(sizes, "cpu")))
+            expected = _observe(program, function, sizes, settings.device)
         except Exception as error:
             return Verdict("skipped", f"eager raises {first_line(error)}")
         try:
-            actual = [*compiled(*ours), *ours]
+            actual = _observe(program, compiled, sizes, settings.device)
         except Exception as error:
             return Verdict("raised", first_line(error))
-        try:
-            torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-        except AssertionError as difference:
-            return Verdict("wrong", first_line(difference))
+        for part, wanted in expected.items():
+            bound = _SOFTMAX_ROUNDING if program.rounds and part != "sharing" else 0
+            try:
+                torch.testing.assert_close(
+                    actual.get(part), wanted, rtol=bound, atol=bound, equal_nan=True
+                )
+            except (AssertionError, TypeError) as difference:
+                return Verdict("wrong", f"{part}: {first_line(difference)}")
     launched = si.counters()["launches"] > before
     return Verdict("kernel" if launched else "fallback", launched=launched)
 
@@ -46,6 +77,8 @@ def _smaller(program: Program) -> Iterator[Program]:
         yield from (replace(program, results=(name,)) for name in program.results)
     if len(program.calls) > 1:
         yield from (replace(program, calls=(sizes,)) for sizes in program.calls)
+    if program.trains:
+        yield replace(program, trains=False)
     for at, (name, value) in reversed([*enumerate(program.statements)]):
         # Its first operand stands in for it.
         [operand, *_] = re.findall(r"\b[xv]\d+\b", value)
@@ -64,12 +97,15 @@ def shrink(program: Program, fails: Callable[[Program], bool]) -> Program:
 
 
 def judge(case: str, settings: Settings) -> Verdict:
+    if settings.uncorrected:
+        uncorrected.switch_off()
     program = draw(case)
     verdict = _try(program, settings)
     if verdict.outcome not in ("wrong", "raised"):
         return verdict
     program = shrink(program, lambda each: _try(each, settings).outcome == verdict.outcome)
-    shown = f"{_try(program, settings).detail}\n{program.source}{program.inputs} {program.calls}"
+    given = dataclasses.replace(program, statements=(), results=())
+    shown = f"{_try(program, settings).detail}\n{program.source}{given}"
     # With no code generator at all, what is left is Dynamo and AOTAutograd.
     if _try(program, settings, "aot_eager_decomp_partition").outcome == verdict.outcome:
         return Verdict("excepted", f"PyTorch's tracing has this fault without us. {shown}")

@@ -39,6 +39,7 @@ class Settings:
     timeout_seconds: float
     log: Path
     families: tuple[str, ...] = ()
+    uncorrected: bool = False
 
     @property
     def module(self) -> ModuleType:
