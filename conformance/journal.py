@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import faulthandler
+import gc
 import json
 import logging
 import warnings
@@ -39,7 +40,7 @@ def work(settings: Settings, cases: list[str]) -> None:
     import torch
 
     warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
+    logging.disable(logging.ERROR)
     torch.set_num_threads(1)
     judge = settings.module.judge
     for case in cases[:_CASES_FOR_A_PROCESS]:
@@ -50,5 +51,8 @@ def work(settings: Settings, cases: list[str]) -> None:
         except KeyboardInterrupt:
             _append(settings.log, case, Verdict("interrupted"))
             raise
+        # Inductor keeps every module, and each full collection would walk them all again.
+        gc.collect()
+        gc.freeze()
         if settings.device == "cuda":
             torch.cuda.synchronize()  # After a device-side assertion, this ends the process.
