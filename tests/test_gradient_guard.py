@@ -1,4 +1,4 @@
-"""Slang's `bwd_diff` has faults. Two are steered around, and a check catches their kind."""
+"""Slang's `bwd_diff` has faults. Some are steered around, and a check catches their kind."""
 
 import importlib
 import itertools
@@ -12,6 +12,7 @@ from slang_inductor.functions import comparison, eager, loops, ops
 from slang_inductor.functions.comparison import Finding
 
 LOOPS = """
+#define ROUNDS 5
 #define BOUNDED [MaxIters(3)]
 [Differentiable] void grow(inout float total, float x) { total += x * x; }
 
@@ -32,7 +33,7 @@ LOOPS = """
     float a = 1, b = 1, c = 1;
     var v = float2(x, 1);
     int k = reach - 2;
-    [MaxIters(4)] while (k < reach) { a += x * (k - reach); k++; }
+    [MaxIters(2)] while (k < reach) { if (x < 9) a += x * (k - reach); k++; }
     [MaxIters(3)] do grow(b, x); while (++k < reach + 2);
     if (reach >= 0) BOUNDED for (int i = 0; i < 2; i++)
     {
@@ -42,6 +43,14 @@ LOOPS = """
     else v = 0;
     v *= a;
     return v / b + (float2x2(v, v) * c)[1];
+}
+[Differentiable] float2 scaled(float2 v, float x, int n) { if (n > 0) v *= x; return v; }
+[Differentiable] float2 nest(float x)
+{
+    var v = float2(x, 1);
+    [MaxIters(ROUNDS)] for (int i = 0; i < ROUNDS; i++)
+        for (int j = 0; j < 2; j++) v = scaled(v, x, j) + v * v / 8;
+    return v;
 }
 [Differentiable] float2 guarded(float x) { return x > 100 ? broadcast(x / 100) : float2(x * x); }
 
@@ -70,12 +79,20 @@ def others(x, _):
     return v / b + v * c
 
 
+def nest(x):
+    v = torch.stack([x, x * 0 + 1], -1)
+    for _ in range(5):
+        v = v + v * v / 8
+        v = v * x[..., None] + v * v / 8
+    return v
+
+
 def points(target):
     return torch.linspace(-1, 1, 40, device=target.device).requires_grad_()
 
 
 def everything(module, x):
-    return module.broadcast(x), module.window(x, 2), module.others(x, 2)
+    return module.broadcast(x), module.window(x, 2), module.others(x, 2), module.nest(x / 2)
 
 
 def launch_backward(kernel, x):
@@ -94,7 +111,9 @@ def faulty(target, monkeypatch):
 
 def test_loops_get_the_right_gradient_from_bwd_diff(target, caplog):
     module, x = target.load(LOOPS), points(target)
-    expected = outcome(lambda x: (broadcast(x), window(x, 2), others(x, 2)), target.copy([x]))
+    expected = outcome(
+        lambda x: (broadcast(x), window(x, 2), others(x, 2), nest(x / 2)), target.copy([x])
+    )
     with target.launching():
         assert_same(outcome(lambda x: everything(module, x), target.copy([x])), expected)
         gradient = launch_backward(module.kernel, x)

@@ -37,9 +37,7 @@ def tailored(
     if len(needless) >= _WORTH_LEAVING_OUT:
         edits = {each: "\n" * texts[each.file][each.span].count("\n") for each in needless}
     for each in outline.reached_from(words) if for_reverse else ():
-        if each.words & {"for", "while"} and any(
-            "Differentiable" in word or word in outline.macros for word in each.words
-        ):
+        if any("Differentiable" in word or word in outline.macros for word in each.words):
             edits[each] = loops.repaired(texts[each.file][each.span])
 
     pieces: list[list[str]] = [[] for _ in texts]

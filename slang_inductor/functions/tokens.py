@@ -7,7 +7,7 @@ _COMMENT = r"//(?:\\\r?\n|.)*|/\*(?s:.*?)\*/"
 # A directive is one token, to the end of its last line.
 _TOKEN = re.compile(
     rf"(?P<comment>{_COMMENT})|{_STRING}|#(?:\\\r?\n|/\*(?s:.*?)\*/|.)*"
-    r"|\d[\w.]*|\w+|\+\+|--|::|->|[-+*/%&|^<>=!]=|\S"
+    r"|\d[\w.]*|\w+|\+\+|--|::|->|<<=?|&&|\|\||[-+*/%&|^<>=!]=|\S"
 )
 _NOT_CODE = re.compile(f"{_COMMENT}|{_STRING}")
 

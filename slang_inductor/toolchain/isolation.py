@@ -37,6 +37,7 @@ def serve() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
+            reply: tuple[object, Exception | None]
             try:
                 reply = function(*arguments), None
             except Exception as error:

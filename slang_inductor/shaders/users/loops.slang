@@ -24,3 +24,6 @@ void needBackward<T : __BuiltinIntegerType>(T first) {}
     need(counter);
 }
 [__unsafeForceInlineEarly] [Differentiable] public void enterLoop_<T>(no_diff T other) {}
+
+// Slang broadcasts a parameter after a function's first instruction, and crashes if it branches.
+[__unsafeForceInlineEarly] [Differentiable] public void begin_() { need(0); }
