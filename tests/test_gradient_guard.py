@@ -49,7 +49,8 @@ LOOPS = """
 {
     var v = float2(x, 1);
     [MaxIters(ROUNDS)] for (int i = 0; i < ROUNDS; i++)
-        for (int j = 0; j < 2; j++) v = scaled(v, x, j) + v * v / 8;
+        for (int j = 0; j < 2; j++)
+            [MaxIters(1)] for (int k = j; k <= j; k++) v = scaled(v, x, k) + v * v / 8;
     return v;
 }
 [Differentiable] float2 guarded(float x) { return x > 100 ? broadcast(x / 100) : float2(x * x); }
