@@ -57,21 +57,24 @@ def _is_plain(value: Any) -> bool:
 
 def _members(value: Any) -> Iterable[tuple[str, Any]] | None:
     if isinstance(value, torch.nn.Module):
-        state = (*value.named_parameters(), *value.named_buffers())
-        return [(f".{name}", each) for name, each in state]
+        own = (*value.named_parameters(), *value.named_buffers())
+        return [(f".{name}", each) for name, each in own]
     if isinstance(value, tuple):
         return [(f"[{at}]", each) for at, each in enumerate(value)]
-    if isinstance(value, set | frozenset | types.MethodType | Iterator):
+    if isinstance(value, set | frozenset | types.MethodType | types.ModuleType | Iterator):
         return None
     try:
         # This is how `copy` and `pickle` see into an object: slots and C structs included.
-        _, arguments, state, items, entries, *_ = *value.__reduce_ex__(4), None, None, None
+        recipe = value.__reduce_ex__(4)
     except Exception:  # A class refuses with an error of its own choice.
-        arguments, state, items, entries = (), getattr(value, "__dict__", None), None, None
-        if not state or callable(value) or isinstance(value, types.ModuleType):
-            return None
-    if not isinstance(arguments, tuple):  # It gave the name of a global.
-        return None
+        attributes = None if callable(value) else getattr(value, "__dict__", None)
+        return _of_recipe((), attributes) if attributes else None
+    return _of_recipe(*recipe[1:5]) if isinstance(recipe, tuple) else None
+
+
+def _of_recipe(
+    arguments: Any, state: Any = None, items: Any = None, entries: Any = None
+) -> list[tuple[str, Any]]:
     found = [(f"<argument {at}>", each) for at, each in enumerate(arguments)]
     found += [(f"[{at}]", each) for at, each in enumerate(items or ())]
     found += [(f"[{_key(key, at)}]", each) for at, (key, each) in enumerate(entries or ())]

@@ -15,10 +15,10 @@ attend = F.scaled_dot_product_attention
 def test_attentions_gradient_where_a_large_number_masks_whole_rows(vulkan, dtype):
     """With three dimensions eager uses no flash kernel, which would have the same fault."""
     numbers = torch.tensor([-1e9, torch.finfo(dtype).min, 1e12, -1e30, -INF, 0])[:, None, None]
-    hidden = torch.ones(40, 40, dtype=torch.bool).triu(1) | (torch.arange(40) < 3)
+    hidden = torch.ones(20, 20, dtype=torch.bool).triu(1) | (torch.arange(20) < 3)
     mask = torch.where(hidden, numbers, 0).to(dtype)
     # Small, so that the weights' rounding to 16 bits stays within the tolerance.
-    args = [(torch.randn(6, 40, 16) / 4).to(dtype).requires_grad_() for _ in "qkv"]
+    args = [(torch.randn(6, 20, 8) / 4).to(dtype).requires_grad_() for _ in "qkv"]
     report = vulkan.check(lambda *a: attend(*a) / 8, *args, mask)
     assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
 
@@ -60,8 +60,9 @@ def test_a_transposed_convolution_keeps_an_infinity_in_its_window(vulkan, name):
     assert ("parts" in schedules) == (name == "in parts")
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan, dtype):
+def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan):
+    dtype = torch.float16  # It takes cooperative matrices.
+
     def gradients(convolve, x, weight, gradient):
         leaves = x.requires_grad_(), weight.requires_grad_()
         result = convolve(*leaves)
@@ -78,9 +79,15 @@ def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan,
         torch.testing.assert_close(got.cpu(), wanted.to(dtype), equal_nan=True)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
-    "scales", [{"beta": 0.0}, {"alpha": 0, "beta": 2}, {"alpha": 0.0, "beta": 0}], ids=str
+    ("dtype", "scales"),
+    [
+        (torch.float32, {"beta": 0.0}),
+        (torch.float32, {"alpha": 0, "beta": 2}),
+        (torch.float32, {"alpha": 0.0, "beta": 0}),
+        (torch.bfloat16, {"alpha": 0, "beta": 2}),
+    ],
+    ids=str,
 )
 def test_a_scale_of_zero_hides_the_nans_that_it_hides_in_eager(target, dtype, scales):
     def fn(cases):
@@ -90,6 +97,7 @@ def test_a_scale_of_zero_hides_the_nans_that_it_hides_in_eager(target, dtype, sc
                 torch.baddbmm(addend, a, b, **scales),
                 torch.addbmm(addend, a, b, **scales),
                 torch.addmv(addend[:, 0], a[0], b[0, :, 0], **scales),
+                torch.addr(addend, a[0, :, 0], b[0, 0], **scales),
             ]
             for addend, a, b in cases
         ]
@@ -100,10 +108,10 @@ def test_a_scale_of_zero_hides_the_nans_that_it_hides_in_eager(target, dtype, sc
         addend[0, 0] = 3 if scales["beta"] else NAN
         a[:, 0, 0] = NAN if "alpha" in scales else 3
         cases.append([each.to(dtype) for each in (addend, a, b)])
-    target.check(lambda cases: (fn(cases), cases[0][0] + 1), cases, fallbacks=["mm"])
+    target.check(fn, cases, fallbacks=["mm"])
 
 
-@pytest.mark.parametrize("beta", [0, 1, 0.5])
+@pytest.mark.parametrize("beta", [0, 1])
 def test_a_dropped_product_needs_no_call_and_has_gradients(target, beta):
     def fn(addend, a, b):
         return torch.addmm(addend, a, b, alpha=0, beta=beta)

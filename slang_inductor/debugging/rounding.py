@@ -54,9 +54,9 @@ class Errors:
             case ir.Reduce(dtypes):
                 return [None] * len(dtypes)
             case ir.Scan(_, combiner, operands):
-                state = [self._reference.whole(known[at]) for at in operands]
+                inputs = [self._reference.whole(known[at]) for at in operands]
                 start = [terms(at) if known[at].is_floating_point() else None for at in operands]
-                return self._of_scan(combiner, state, start)
+                return self._of_scan(combiner, inputs, start)
         return None
 
     def _of_step(self, step: ir.Apply, result: Tensor, known: Any, errors: Sequence[Any]) -> Tensor:
@@ -86,10 +86,7 @@ class Errors:
     def _of_scan(self, combiner: ir.Combiner, state: list[Any], errors: list[Any]) -> list[Any]:
         """In the reference's own rounds."""
         for distance in (1 << n for n in range((state[0].size(1) - 1).bit_length())):
-            known, carried = (
-                [None if x is None else x[:, part] for part in _pairs(distance) for x in each]
-                for each in (state, errors)
-            )
+            known, carried = _paired(state, distance), _paired(errors, distance)
             for value in combiner.values[len(known) :]:
                 known.append(self._reference.evaluate(value, known))
                 carried.append(self._error(value, known[-1], known, carried))
@@ -103,5 +100,7 @@ class Errors:
         return errors
 
 
-def _pairs(distance: int) -> tuple[slice, slice]:
-    return slice(-distance), slice(distance, None)
+def _paired(fields: list[Any], distance: int) -> list[Any]:
+    """A combiner's arguments: each field of the earlier elements, and then of the later."""
+    sides = slice(-distance), slice(distance, None)
+    return [None if x is None else x[:, side] for side in sides for x in fields]
