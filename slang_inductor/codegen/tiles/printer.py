@@ -109,7 +109,9 @@ class _ProductPrinter(_Printer):
         deep = [self._operand("Left", left, "row"), self._operand("Right", right, "column")]
         self.accessors.output("Result", self.fields[0], kernel.effects, "row", "column")
         [term] = (total.operands[0] for total in kernel.reductions.values())
-        if has_gaps := {*kernel.values[term].inputs()} != {left, right}:
+        # Without gaps, a term is the two factors' product and nothing more.
+        has_gaps = {*kernel.values[term].inputs()} != {left, right}
+        if has_gaps:
             with self.accessors.struct("Terms", "ITerms"):
                 self.accessors.number("float term", term, [*self.sides()], "0")
 
