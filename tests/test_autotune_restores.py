@@ -106,9 +106,12 @@ def test_a_resident_weight_follows_the_restored_parameter(vulkan):
     def read(x):
         return x * weight
 
+    @torch.compiler.disable
+    def write(amount):
+        weight[1000] += amount  # One element, which only the version gives away.
+
     def write_and_read(x):
-        weight[1000] += 1  # One element, which only its version gives away.
-        torch._dynamo.graph_break()
+        write(1)
         return read(x)
 
     x, compiled = torch.ones_like(weight), vulkan.compile(read, resident_weights=True)
@@ -116,7 +119,7 @@ def test_a_resident_weight_follows_the_restored_parameter(vulkan):
         compiled(x)
         tune(vulkan, write_and_read, [x], resident_weights=True)
         assert weight[1000] == 1000
-        weight[1000] -= 1  # It now has the version that it had while it was tuned.
+        write(-1)  # It now has the version that it had while it was tuned.
         assert_same(compiled(x), read(x), exact=True)
 
 
