@@ -210,13 +210,13 @@ class VulkanDevice(Device):
         return Stopwatch(self.handle, self.adapter.tick_seconds)
 
     def trim(self) -> None:
-        """Gives idle memory back to the driver. The collector may ask for that during a turn."""
+        """Gives idle memory back to the driver, now or when the device is next free."""
         self._wants_trim = os.getpid() == self._process and not self.queue.lost
-        if self._wants_trim and not self._turns.is_mine():
-            self._wants_trim = False
-            self._turns.take(self._trim)
+        if self._wants_trim:
+            self._turns.take_if_free(self._trim)
 
     def _trim(self) -> None:
+        self._wants_trim = False
         self._drain()
         for pool in (self.heaps, self.lasting, self.staging):
             pool.trim()

@@ -6,7 +6,7 @@ and the next turn that finds the mark rebuilds the state from what is certain.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from slang_inductor.errors import UnsupportedError
@@ -21,24 +21,42 @@ class Turns:
         self._unfinished = False
         # Turns do not nest, but only this kind of lock knows which thread holds it.
         self._lock = threading.RLock()
-        self.is_mine: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self._is_mine: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
 
     def take(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
         """Not a context manager: an interrupt at the start of `__exit__` would keep the lock."""
-        if self.is_mine():
+        if self._is_mine():
             raise UnsupportedError(
                 "A signal handler or a finalizer called Vulkan kernels in the middle of another "
                 "call on the same thread. Call them after it has returned."
             )
         try:
             with self._lock:
-                if self._unfinished:
-                    self._recover()
-                self._unfinished = True
-                result = action(*arguments)
-                self._unfinished = False
+                return self._run(action, arguments)
         except BaseException:
-            if self.is_mine():  # A debugger can raise as `with` ends, before the release.
-                self._lock.release()
+            self._let_go()  # A debugger can raise as `with` ends, before the release.
             raise
+
+    def take_if_free(self, action: Callable[[], None]) -> None:
+        """For finalizers, which may run during a turn, or on a thread that a turn waits for."""
+        if self._is_mine():
+            return
+        try:
+            if self._lock.acquire(blocking=False):
+                self._run(action, ())
+                self._lock.release()
+        except BaseException:
+            self._let_go()
+            raise
+
+    def _run(self, action: Callable[..., _Result], arguments: Sequence[Any]) -> _Result:
+        if self._unfinished:
+            self._recover()
+        self._unfinished = True
+        result = action(*arguments)
+        self._unfinished = False
         return result
+
+    def _let_go(self) -> None:
+        if self._is_mine():
+            self._lock.release()
