@@ -58,11 +58,12 @@ def test_a_call_between_a_submit_and_its_check_gets_no_error(monkeypatch):
 
 def test_a_finalizer_does_not_wait_for_a_turn_that_waits_for_it(vulkan):
     device = vulkan.runtime
-    device.in_turn(device.heaps.allocate, 2**24)
+    size = device.heaps.reserved + 2**20  # It needs a new block, which is idle at once.
+    device.in_turn(device.heaps.allocate, size)
     before = device.reserved
     with ThreadPoolExecutor(1) as pool:
         device.in_turn(lambda: pool.submit(device.trim).result(timeout=30))
-    assert device.reserved <= before - 2**24
+    assert device.reserved <= before - size
 
 
 def test_a_deferred_error_waits_for_its_own_thread(deferring):
