@@ -24,7 +24,8 @@ def arguments(target, last):
 @pytest.mark.parametrize("name", ["cpu", "vulkan"])
 def test_each_of_many_calls_raises_its_own_error(name):
     target = present(name)
-    fn = target.compile(look_up)
+    # In torch 2.11, overlapping calls with `fullgraph` stop Dynamo resuming after later breaks.
+    fn = target.compile(look_up, fullgraph=False)
 
     def raises(last):
         try:

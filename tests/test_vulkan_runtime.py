@@ -137,7 +137,8 @@ def test_threads_call_at_once(target):
     def fn(x, w):
         return (x.cumsum(1) @ w).abs().amax(0)
 
-    compiled = target.compile(fn)
+    # In torch 2.11, overlapping calls with `fullgraph` stop Dynamo resuming after later breaks.
+    compiled = target.compile(fn, fullgraph=False)
     inputs = [
         (whole(30, 20).to(target.device), whole(20, 20).to(target.device)) for _ in range(200)
     ]
