@@ -107,6 +107,7 @@ def judge(case: str, settings: Settings) -> Verdict:
     given = dataclasses.replace(program, statements=(), results=())
     shown = f"{_try(program, settings).detail}\n{program.source}{given}"
     # With no code generator at all, what is left is Dynamo and AOTAutograd.
-    if _try(program, settings, "aot_eager_decomp_partition").outcome == verdict.outcome:
+    tracings = ("aot_eager_decomp_partition", "aot_eager")
+    if any(_try(program, settings, each).outcome == verdict.outcome for each in tracings):
         return Verdict("excepted", f"PyTorch's tracing has this fault without us. {shown}")
     return Verdict(verdict.outcome, shown)

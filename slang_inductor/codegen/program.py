@@ -63,7 +63,7 @@ def generate(
     schedule.check(kernel, device)
     if isinstance(schedule, Tiles):
         return _in_tiles(kernel, sizes, device, misaligned, schedule)
-    narrowed = rewrites.narrow_positions(kernel, sizes)
+    narrowed = rewrites.narrow_positions(rewrites.spell_out_negations(kernel), sizes)
     flat = flatten(narrowed, {"x": schedule.x_axes}, {"r": schedule.r_axes})
     at_hand = device.serial or range_of(flat.row_size, sizes).high <= schedule.r_per_trip
     if at_hand and schedule.part is None:

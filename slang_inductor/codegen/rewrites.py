@@ -6,6 +6,7 @@ import dataclasses
 from slang_inductor.ir import (
     Apply,
     ColumnSum,
+    Constant,
     DType,
     Facts,
     Field,
@@ -108,6 +109,22 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
                 factor = kernel.values[product]
                 if isinstance(factor, Apply) and factor.op == "mul" and uses[product] == 1:
                     values[at] = Apply(value.dtype, "fma", (*factor.operands, other))
+    return Rewriter(dataclasses.replace(kernel, values=tuple(values))).finish_in_place()
+
+
+def spell_out_negations(kernel: Kernel) -> Kernel:
+    """Makes `neg` of an integer's `x * -1` and `0 - x`, since CUDA needs care with a negation."""
+    values = list(kernel.values)
+    for at, value in enumerate(values):
+        if isinstance(value, Apply) and value.dtype is DType.INT32 and value.op in ("mul", "sub"):
+            orders = (
+                [value.operands] if value.op == "sub" else [value.operands, value.operands[::-1]]
+            )
+            for number, other in orders:
+                if values[number] == Constant(value.dtype, 0 if value.op == "sub" else -1):
+                    values[at] = Apply(value.dtype, "neg", (other,))
+    if tuple(values) == kernel.values:
+        return kernel
     return Rewriter(dataclasses.replace(kernel, values=tuple(values))).finish_in_place()
 
 

@@ -23,6 +23,7 @@ from slang_inductor.lowering import (
     decompositions,
     dropout,
     hooks,
+    layouts,
     vulkan_hooks,
 )
 from slang_inductor.lowering.matrices import sdpa
@@ -112,18 +113,19 @@ def compile_graph(
     key = (options, traits, calls.backwards(graph, inputs, options, device if on_vulkan else None))
     settings[slot] = _CacheKey(key, settings.get(slot, config.post_grad_custom_post_pass))
 
-    def compile_inner(*args: Any, **kwargs: Any) -> Any:
+    def compile_inner(module: torch.fx.GraphModule, examples: Sequence[Any], **kwargs: Any) -> Any:
         """A backward comes here too, perhaps much later and on another thread."""
         compilation = context.Compilation(options, device if on_vulkan else None, traits)
         if kwargs.get("is_backward"):
             compilation.kind = "backward"
+            examples = layouts.with_symbolic_strides(module, examples)
         elif not kwargs.get("is_inference"):
             compilation.kind = "forward"
             metadata = TracingContext.get().fw_metadata
             assert metadata is not None
             compilation.first_saved_output = metadata.num_forward
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
-            return compile_fx_inner(*args, **kwargs)
+            return compile_fx_inner(module, examples, **kwargs)
 
     with_right_views = aliases.corrector(graph)
     hooks.install()

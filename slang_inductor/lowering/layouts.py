@@ -5,15 +5,20 @@ Inductor is free with strides, drops storage offsets, and copies a view that it 
 """
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._inductor import ir, lowering
 from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import (
+    free_symbols,
+    free_unbacked_symbols,
+    statically_known_true,
+)
 
 from slang_inductor.lowering import context
 from slang_inductor.lowering.overlaps import are_one_view
@@ -56,6 +61,26 @@ class ExactLayouts:
             V.set_current_node(node),
         ):
             return _view(node, lowered) if sharing.is_view(node) else _owner(example, lowered)
+
+
+def with_symbolic_strides(backward: GraphModule, examples: Sequence[Any]) -> list[Any]:
+    """AOTAutograd fixes all of a saved tensor's strides at the first call's if the forward gave it
+    another, even for a dimension of one element. A call at other sizes would then fail.
+    """
+
+    def traced(node: Node, given: Any) -> Any:
+        own = node.meta.get("val")
+        if not _has_known_layout(own) or not free_symbols(own.stride()):
+            return given
+        axes = zip(own.shape, own.stride(), given.stride(), strict=True)
+        hint = own.fake_mode.shape_env.backed_var_to_val
+        steps = (
+            (mine, theirs) for size, mine, theirs in axes if not statically_known_true(size == 1)
+        )
+        is_same = all(sympy.sympify(mine - theirs).xreplace(hint) == 0 for mine, theirs in steps)
+        return own if is_same else given
+
+    return [*map(traced, backward.graph.find_nodes(op="placeholder"), examples)]
 
 
 def _has_known_layout(example: Any) -> bool:

@@ -53,7 +53,7 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         context.current().fallback_reasons[target] = sdpa.LIMITS
     if target in _ON_VULKAN and _stays_on_vulkan(target):
         return _ON_VULKAN[target](*args, **kwargs)
-    override = _OVERRIDES.get(target.overloadpacket)
+    override = _OVERRIDES.get(target) or _OVERRIDES.get(target.overloadpacket)
     return override(*args, **kwargs) if override else None
 
 
@@ -113,6 +113,17 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
     return None
 
 
+def _view_as(x: Any, dtype: torch.dtype) -> Any:
+    """Torch 2.11 does not know how many bits a bool has."""
+    dtypes = (x.get_dtype(), dtype)
+    if torch.bool not in dtypes or dtypes[0] is dtype or any(each.is_complex for each in dtypes):
+        return None
+    if dtypes[0].itemsize == dtype.itemsize:
+        return ir.TensorBox(ir.DtypeView.create(x, dtype))
+    by_aten = lowering.fallback_handler(aten.view.dtype, add_to_fallback_set=False)
+    return by_aten(ir.ExternKernel.require_contiguous(x), dtype)
+
+
 def _reverse(x: Any, dims: Sequence[int]) -> Any:
     """In torch 2.11 `flip` names an axis even if the tensor has none."""
     return None if x.get_size() else lowering.clone(x)
@@ -123,6 +134,7 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.avg_pool3d_backward: pooling.average_gradient,
     aten.cat: _concatenate,
     aten.div: _divide,
+    aten.view.dtype: _view_as,
     torch.ops.prims.rev: _reverse,
 }
 _ON_VULKAN: dict[object, Callable[..., Any]] = {

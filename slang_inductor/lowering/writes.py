@@ -28,13 +28,10 @@ def _memory(value: Any) -> list[str]:
 
 
 def compute_readers(node: Node, values: Mapping[Node, Any]) -> None:
-    """Inductor inlines a value into its users, which may come after this node's write.
-
-    It computes those first that read the buffer under the same name, but too late for a custom op.
-    """
+    """Inductor inlines a value into its users, which may be this write or come after it."""
     for destination in sharing.written(node):
         names = _memory(values[destination])
-        if names and getattr(node.target, "namespace", None) == "aten":
+        if names and "_foreach_" in str(node.target):  # It sees to these itself, one at a time.
             names.remove(contents(values[destination]).get_name())
         for name in names:
             for reader in V.graph.name_to_users.get(name, ()):

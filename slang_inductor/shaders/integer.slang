@@ -15,7 +15,14 @@ public namespace integer
     public T add<T : IInt>(T a, T b) { return wrap<T>(wide(a) + wide(b)); }
     public T sub<T : IInt>(T a, T b) { return wrap<T>(wide(a) - wide(b)); }
     public T mul<T : IInt>(T a, T b) { return wrap<T>(wide(a) * wide(b)); }
-    public T neg<T : IInt>(T a) { return sub(T(0), a); }
+    public T neg<T : IInt>(T a)
+    {
+        __target_switch
+        {
+        case cuda: __intrinsic_asm "negate_integer($0)";
+        default: return sub(T(0), a);
+        }
+    }
     public T abs<T : IInt>(T a) { return a < T(0) ? neg(a) : a; }
     public T sign<T : IInt>(T a) { return T(int(a > T(0)) - int(a < T(0))); }
 

@@ -28,6 +28,15 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define SLANG_INFINITY __int_as_float(0x7f800000)
 #endif
 
+// From Hopper on, CUDA 13.0's assembler loses a sign in min(min(-a, -b), -c). It cannot see this one.
+template <typename T>
+__device__ __forceinline__ T negate_integer(T value) {
+    if (sizeof(T) != 4) return T(0ull - (unsigned long long)value);
+    int negated;
+    asm("{.reg .b32 t; add.s32 t, %1, -1; not.b32 %0, t;}" : "=r"(negated) : "r"(int(value)));
+    return T(negated);
+}
+
 // CUDA's headers for the 16-bit floats would take longer to compile than the kernel.
 __device__ __forceinline__ uint pack_bfloat16(float low, float high) {
 #if __CUDA_ARCH__ >= 800
