@@ -62,7 +62,10 @@ void kernel(DiffTensorView x, DiffTensorView y)
     let both = broadcast(x[i]);
     y[i] = both.x + both.y;
 }
-[Differentiable] float2 viewed(DiffTensorView x, int i) { return broadcast(x[i]); }
+[Differentiable] float2 viewed(DiffTensorView x, int i, float gain)
+{
+    return broadcast(x[i] * gain);
+}
 """
 
 
@@ -141,7 +144,7 @@ def test_a_graph_is_checked_at_its_real_points_and_left_as_it_was(target, faulty
         return guarded(x * 20 + 200 + 0 * torch.rand_like(x))
 
     x, steps = points(target), torch.zeros(1, device=target.device)
-    with target.proving() as report:
+    with target.proving(fallbacks=["rand", "seed"]) as report:
         y = target.compile(fn)(faulty.guarded, x, steps)
         gradient = torch.autograd.grad(y.sum(), x)
     assert_same(gradient, torch.autograd.grad(broadcast(x / 5 + 2).sum(), x))
@@ -165,9 +168,13 @@ def test_a_wrong_derivative_through_views_is_refused_by_name(target, faulty):
         ):
             launch_backward(faulty.kernel, x)
         assert not counted["launches"]
-    y = faulty.viewed(x, torch.arange(40, device=target.device))
+    at = torch.arange(6, device=target.device)
     with pytest.raises(si.SlangError, match="bwd_diff of viewed is wrong"):
-        y.sum().backward()
+        faulty.viewed(x.repeat(7), at, 1.0).sum().backward()
+    # A small view is swept in forward mode.
+    inputs = [x[:6].detach().requires_grad_(), at.flip(0), x[6:12].detach().requires_grad_()]
+    expected = outcome(lambda x, at, gain: broadcast(x[at] * gain), target.copy(inputs))
+    assert_same(outcome(faulty.viewed, target.copy(inputs)), expected)
 
 
 AWKWARD = """

@@ -2,7 +2,8 @@
 
 For a tangent v of the inputs and a cotangent w of the results, both must give the same w·Jv. A gap
 between them counts only if it stays put while the inputs are nudged: rounding does not, and nudged
-points do not lie on kinks. Finite differences then say which side is wrong.
+points do not lie on kinks. Finite differences then say which side is wrong. A fault may also give
+garbage or NaN, which counts if it is far from both forward mode and finite differences each time.
 """
 
 import abc
@@ -19,7 +20,7 @@ Tensors = Sequence[torch.Tensor]
 
 # All are relative. Code that computes in halves gets coarser ones.
 _TOLERANCE, _STEP, _TIMES_FOR_HALVES = 1e-3, 1e-3, 20
-_OFF_KINKS, _NEGLIGIBLE = 1e-2, 1e-5
+_OFF_KINKS, _NEGLIGIBLE, _ROUNDING = 1e-2, 1e-5, 1e-6
 _REPEATS = 6
 
 
@@ -30,6 +31,8 @@ class Finding(enum.Enum):
     SUSPECT = enum.auto()
     """The modes differ, and finite differences back neither, as where a value is detached."""
     WRONG = enum.auto()
+    BROKEN = enum.auto()
+    """It does not compile, though forward mode does."""
 
 
 @contextlib.contextmanager
@@ -77,37 +80,51 @@ class Subject(abc.ABC):
         findings = set()
         for mask in self.masks():
             pairs = zip(centre, mask, strict=True)
-            findings.add(self._along(centre, [self._weights(x) * x * m for x, m in pairs]))
+            tangents = [self._weights(x) * x.nan_to_num(0, 0, 0) * moves for x, moves in pairs]
+            findings.add(self._along(centre, tangents))
         return max(findings, key=lambda each: each.value)
 
     def _along(self, centre: Tensors, tangents: Tensors) -> Finding:
         slopes = self.forward(centre, tangents)
         cotangents = [*map(self._weights, slopes)]
         ahead, size = self._dot(cotangents, slopes)
-        back, other_size = self._dot(tangents, self.reverse(centre, cotangents))
-        size = (size + other_size).nan_to_num(0, 0, 0)
-        if not size.any():
+        gradients = self.reverse(centre, cotangents)
+        back, other_size = self._dot(tangents, gradients)
+        size = size.nan_to_num(0, 0, 0) + other_size.nan_to_num(0, 0, 0)
+        # Among many elements, a few may be NaN by right: 0 times a slope that is not finite.
+        is_lost = self._rows > 1 or _mostly_lost(gradients, tangents)
+        comparable = ahead.isfinite() & (back.isfinite() | is_lost) & (size > 0)
+        if not comparable.any():
             return Finding.UNKNOWN
         allowed = _TOLERANCE * self._coarseness * size + _NEGLIGIBLE * size.max()
         gap = back - ahead
-        differs = gap.isfinite() & (gap.abs() > allowed)
+        differs = comparable & ~(gap.abs() <= allowed)
         if not differs.any():
             return Finding.SOUND
 
         def gap_at(inputs: Tensors) -> torch.Tensor:
             back, _ = self._dot(tangents, self.reverse(inputs, cotangents))
-            return back - self._dot(cotangents, self.forward(inputs, tangents))[0]
+            ahead, _ = self._dot(cotangents, self.forward(inputs, tangents))
+            return torch.where(ahead.isfinite(), back - ahead, 0)
 
         step = _STEP * self._coarseness
         others = torch.stack([gap_at(self._nudged(centre, step)) for _ in range(_REPEATS)])
-        differs &= (others - gap).abs().amax(0) < gap.abs() / 4
-        measured = self._differences(centre, tangents, step)
-        differs &= ~((self._dot(cotangents, measured)[0] - back).abs() < gap.abs() / 4)
+        measured, values = self._differences(centre, tangents, step)
+        between, _ = self._dot(cotangents, measured)
+        is_steady = (others - gap).abs().amax(0) < gap.abs() / 4
+        is_far = ~(others.abs() <= size / 4).any(0) & ((between - ahead).abs() < ahead.abs() / 20)
+        differs &= (is_steady | is_far) & ~((between - back).abs() < gap.abs() / 4)
+        # Where a slope cancels to nothing, the rounding that is left may be steady too. But it is
+        # small beside the function's value, or beside the rounding of a finite difference.
+        is_backed = _mostly_close(measured, slopes)
+        noise = _ROUNDING * self._dot(cotangents, values)[1]
+        noise += 0 if is_backed else (between - ahead).abs() / 100
+        differs &= noise.isfinite() & ~(gap.abs() < noise)
         if not differs.any():
             return Finding.SOUND
         # A nudge may have left the function's domain, so the user's own points must show it too.
-        shows = (differs & (gap_at(self._inputs).abs() > allowed)).any()
-        return Finding.WRONG if shows and _mostly_close(measured, slopes) else Finding.SUSPECT
+        shows = (differs & ~(gap_at(self._inputs).abs() <= allowed)).any()
+        return Finding.WRONG if shows and is_backed else Finding.SUSPECT
 
     def _weights(self, like: torch.Tensor) -> torch.Tensor:
         """Eighths from 1/2 to 1, of either sign. Every float type holds them exactly."""
@@ -120,12 +137,16 @@ class Subject(abc.ABC):
         pairs = zip(inputs, draws, strict=True)
         return [(x * (1 + amount * (2 * drawn - 1))).to(x.dtype) for x, drawn in pairs]
 
-    def _differences(self, centre: Tensors, tangents: Tensors, step: float) -> Tensors:
+    def _differences(
+        self, centre: Tensors, tangents: Tensors, step: float
+    ) -> tuple[Tensors, Tensors]:
+        """Also returns the values on one side."""
         pairs = [*zip(centre, tangents, strict=True)]
         high, low = (
             self.values([(x + h * v).to(x.dtype) for x, v in pairs]) for h in (step, -step)
         )
-        return [(a.double() - b.double()) / (2 * step) for a, b in zip(high, low, strict=True)]
+        sides = zip(high, low, strict=True)
+        return [(a.double() - b.double()) / (2 * step) for a, b in sides], high
 
     def _dot(self, first: Tensors, second: Tensors) -> tuple[torch.Tensor, torch.Tensor]:
         """For each row, the sum of the products, and the size that its terms have together."""
@@ -139,6 +160,12 @@ def _without_zeros(x: torch.Tensor) -> torch.Tensor:
     """Zeros hide faults, and a relative nudge would leave them."""
     typical = x.nan_to_num(0, 0, 0).abs().mean(dtype=torch.float64)
     return torch.where(x == 0, torch.where(typical > 0, typical / 100, 0.1).to(x.dtype), x)
+
+
+def _mostly_lost(gradients: Tensors, tangents: Tensors) -> bool:
+    pairs = zip(gradients, tangents, strict=True)
+    moved = [gradient[(gradient != 0) & (tangent != 0)] for gradient, tangent in pairs]
+    return sum(int((~each.isfinite()).sum()) for each in moved) > 0.9 * sum(map(len, moved))
 
 
 def _mostly_close(measured: Tensors, slopes: Tensors) -> bool:

@@ -1,5 +1,6 @@
 """Checks a function's reverse derivative once on each target, and replaces one that is wrong."""
 
+import collections
 import logging
 import math
 import re
@@ -8,11 +9,10 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slang_inductor.errors import CompileError, SlangError, UnsupportedError
-from slang_inductor.functions import comparison, eager
+from slang_inductor.functions import comparison, eager, sweeps
 from slang_inductor.functions.access import threads_talk
 from slang_inductor.functions.adapters import Adapter
 from slang_inductor.functions.comparison import Finding, Subject, Tensors
-from slang_inductor.functions.sweeps import SweepingAdapter
 
 _log = logging.getLogger(__name__)
 
@@ -44,46 +44,64 @@ def refusal(name: str) -> UnsupportedError:
 class Guard:
     def __init__(self, value: Adapter, forward: Adapter, backward: Adapter) -> None:
         self.value, self.forward, self.backward = value, forward, backward
-        # A view has too many elements for a sweep each.
+        # A view's elements are not known until it is passed.
         has_diff_views = any(slot.is_view for slot in backward.results)
-        self.sweeps = None if has_diff_views else SweepingAdapter(forward)
-        # By target and device. None stands for a derivative that is wrong, with no replacement.
-        self._trusted: dict[tuple[str, torch.device], Adapter | None] = {}
-        self._tries = 0
+        self.sweeps = None if has_diff_views else sweeps.SweepingAdapter(forward)
+        # Both are by target and device.
+        self._findings: dict[tuple[str, torch.device], Finding] = {}
+        self._tries = collections.Counter[tuple[str, torch.device]]()
 
     def has_settled(self, target: str, device: torch.device) -> bool:
-        return (target, device) in self._trusted
+        return (target, device) in self._findings
 
-    def trusted(self, target: str, operands: Tensors) -> Adapter:
-        """What to run for the backward. The operands begin with those of the function itself."""
+    def finding(self, target: str, operands: Tensors) -> Finding:
+        """The operands begin with those of the function itself."""
         key = target, operands[0].device
-        if key not in self._trusted and comparison.can_wait_for(key[1]):
+        if key not in self._findings and comparison.can_wait_for(key[1]):
             finding = self._check(target, operands[: len(self.value.operands)])
-            self._tries += 1
-            if finding is not Finding.UNKNOWN or self._tries >= TRIES:
-                self._trusted[key] = self._cure(finding)
-        if adapter := self._trusted.get(key, self.backward):
-            return adapter
-        raise refusal(self.value.signature.name)
+            self._tries[key] += 1
+            if finding is not Finding.UNKNOWN or self._tries[key] >= TRIES:
+                self._settle(key, finding)
+        return self._findings.get(key, Finding.UNKNOWN)
 
-    def trusted_without_operands(self, target: str, device: torch.device) -> Adapter:
-        """For a graph in which no real ones could be had. Drawn ones settle only a fault."""
-        if (target, device) not in self._trusted and comparison.can_wait_for(device):
+    def run_backward(
+        self, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
+    ) -> list[torch.Tensor]:
+        finding = self.finding(target, tensors)
+        if not self.sweeps and self._calls_for_forward_mode(finding):
+            if sweeps.launches_needed(self.forward, tensors) <= sweeps.MOST_LAUNCHES:
+                return sweeps.by_launches(self.forward, self.backward, tensors, target)
+            if finding is Finding.WRONG:
+                raise refusal(self.value.signature.name)
+        return eager.run(self._adapter_for(finding), *tensors, target=target, debug=debug)
+
+    def to_inline(self, target: str, device: torch.device) -> Adapter:
+        """If no real points could be had, it is checked at drawn ones. They settle only a fault."""
+        key = target, device
+        if key not in self._findings and comparison.can_wait_for(device):
             with comparison.unobserved():
                 finding = self._check(target, _drawn(self.value, device))
-            if finding in (Finding.SUSPECT, Finding.WRONG):
-                self._trusted[target, device] = self._cure(finding)
-        return self._trusted.get((target, device)) or self.backward
+            if self._calls_for_forward_mode(finding):
+                self._settle(key, finding)
+        return self._adapter_for(self._findings.get(key, Finding.UNKNOWN))
 
-    def _cure(self, finding: Finding) -> Adapter | None:
-        if finding in (Finding.SUSPECT, Finding.WRONG) and self.sweeps:
+    def _calls_for_forward_mode(self, finding: Finding) -> bool:
+        """A suspicion is enough where that costs little."""
+        is_certain = finding in (Finding.WRONG, Finding.BROKEN)
+        return is_certain or (finding is Finding.SUSPECT and self.sweeps is not None)
+
+    def _adapter_for(self, finding: Finding) -> Adapter:
+        is_replaced = self._calls_for_forward_mode(finding)
+        return self.sweeps if self.sweeps and is_replaced else self.backward
+
+    def _settle(self, key: tuple[str, torch.device], finding: Finding) -> None:
+        self._findings[key] = finding
+        if self._calls_for_forward_mode(finding):
             _log.warning(
-                "Slang's bwd_diff of %s is faulty. Its gradient is taken in forward mode instead, "
-                "with one pass for each component of its arguments.",
+                "Slang's bwd_diff of %s is faulty. Its gradient needs forward mode instead, with "
+                "one pass for each component of its arguments.",
                 self.value.signature.name,
             )
-            return self.sweeps
-        return None if finding is Finding.WRONG else self.backward
 
     def _check(self, target: str, operands: Tensors) -> Finding:
         has_slopes = self.backward.results and self.forward.results
@@ -95,14 +113,14 @@ class Guard:
                     return Finding.UNKNOWN
                 return _Calls(self, target, operands).finding()
             except _ReverseFailed:
-                return Finding.SUSPECT
+                return Finding.BROKEN
             except (SlangError, torch.OutOfMemoryError):
                 # Forward mode is not to be had. If the backward is not either, it will say why.
                 return Finding.UNKNOWN
 
 
 class _ReverseFailed(Exception):
-    """It does not compile, though forward mode has."""
+    pass
 
 
 def _drawn(adapter: Adapter, device: torch.device) -> list[torch.Tensor]:

@@ -47,8 +47,7 @@ class Ops:
             self.backward_adapter = Adapter(sources, signature, "backward")
             guard = Guard(self.adapter, self.forward_adapter, self.backward_adapter)
             self.forward = self._define(self.forward_adapter, problem)
-            run = functools.partial(_run_backward, guard)
-            self.backward = self._define(self.backward_adapter, problem, run)
+            self.backward = self._define(self.backward_adapter, problem, guard.run_backward)
             if not problem:
                 guards[self.value] = guards[self.backward] = guard
             if guard.sweeps:
@@ -89,12 +88,6 @@ class Ops:
         below = functools.partial(op.redispatch, keys & torch._C._after_autograd_keyset, **options)
         with enable_single_level_autograd_function():
             return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
-
-
-def _run_backward(
-    guard: Guard, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
-) -> list[torch.Tensor]:
-    return eager.run(guard.trusted(target, tensors), *tensors, target=target, debug=debug)
 
 
 def ops_of(sources: Sources, signature: Signature) -> Ops:

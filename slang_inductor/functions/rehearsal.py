@@ -42,7 +42,7 @@ def trusted_backwards(graph: fx.GraphModule, inputs: Sequence[Any], place: Place
             except Exception:
                 _log.debug("The rehearsal ended.", exc_info=True)
     wanted = dict.fromkeys(calls.values())
-    return [guard.trusted_without_operands(place(device), device).name for guard, device in wanted]
+    return [guard.to_inline(place(device), device).name for guard, device in wanted]
 
 
 def _differentiated_calls(
@@ -104,7 +104,7 @@ class _Rehearsal(fx.Interpreter):
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         device = next(x for x in pytree.tree_leaves(args) if torch.is_tensor(x)).device
         if node in self._pending:
-            ops.guards[node.target].trusted(self._place(device), args)
+            ops.guards[node.target].finding(self._place(device), args)
             self._pending.remove(node)
             if not self._pending:
                 raise _Stop

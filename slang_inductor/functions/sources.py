@@ -106,9 +106,12 @@ class Sources:
         return set(re.findall(r"DerivativeOf\s*\(\s*(?:\w+(?:\.|::))*(?:si_)?(\w+)", self.code))
 
     def code_behind(self, function: str) -> list[str]:
-        """That of each declaration which a call of the function may lead to."""
+        """That of each declaration of the user's which a call of the function may lead to."""
+        slangpy = str(slang.library_path().parent.resolve())
+        foreign = {at for at, part in enumerate(self._parts) if part.origin.startswith(slangpy)}
         reached = self._outline.reached_from(re.findall(r"\w+", function))
-        return [code_of(self._texts[each.file][each.span]) for each in reached]
+        own = (each for each in reached if each.file not in foreign)
+        return [code_of(self._texts[each.file][each.span]) for each in own]
 
     def tailored(self, function: str, for_reverse: bool) -> list[str] | None:
         """Other texts for `files`, or None if there is nothing to change."""

@@ -1,8 +1,16 @@
 """A reverse derivative that is made of forward ones, for where Slang's own is wrong."""
 
+import math
+from collections.abc import Sequence
+
+import torch
+
 from slang_inductor.codegen.writer import Writer
-from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions import eager
+from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.toolchain import workspace
+
+MOST_LAUNCHES = 256
 
 
 class SweepingAdapter(Adapter):
@@ -28,3 +36,37 @@ class SweepingAdapter(Adapter):
             for at, (kind, name) in enumerate(wanted):
                 body.line(f"if (sweep == {at}) results.{name} = {kind}(sum);")
         return forward.files() | self.outer_module(forward.name, body.text())
+
+
+def _moved(forward: Adapter, values: Sequence[torch.Tensor]) -> dict[Slot, tuple[int, ...]]:
+    """The shape of each tangent, at one point."""
+    own = dict(zip(forward.operands, values, strict=False))
+    tangents = (slot for slot in forward.operands if slot.derivative)
+    return {s: tuple(own[Slot(s.leaf)].shape) if s.is_view else s.numbers.shape for s in tangents}
+
+
+def launches_needed(forward: Adapter, tensors: Sequence[torch.Tensor]) -> int:
+    return sum(map(math.prod, _moved(forward, tensors).values()))
+
+
+def by_launches(
+    forward: Adapter, backward: Adapter, tensors: Sequence[torch.Tensor], target: str
+) -> list[torch.Tensor]:
+    """The backward of a function of views, with a launch for each of their elements."""
+    count, device = len(tensors) - len(forward.results), tensors[0].device
+    values, cotangents = tensors[:count], tensors[count:]
+    batch, results = eager.batch_shape(backward, tensors), eager.new_results(backward, tensors)
+    tangents = [
+        torch.zeros(shape, dtype=eager.derivative_dtype(slot), device=device)
+        for slot, shape in _moved(forward, values).items()
+    ]
+    for slot, tangent, result in zip(backward.results, tangents, results, strict=True):
+        for at in range(tangent.numel()):
+            tangent.view(-1)[at].fill_(1)
+            slopes = eager.run(forward, *values, *tangents, target=target)
+            tangent.zero_()
+            terms = (a * b for a, b in zip(slopes, cotangents, strict=True))
+            sums = sum(each[..., None].flatten(len(batch)).sum(-1) for each in terms)
+            column = result.view(-1) if slot.is_view else result.view(*batch, tangent.numel())
+            column[..., at] = torch.as_tensor(sums).sum() if slot.is_view else sums
+    return results

@@ -73,7 +73,7 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     first = V.graph.current_node.meta["val"][0]
     if adapter.mode == "backward":
         place = _place_of(compilation.options, compilation.vulkan_for, first.device)
-        adapter = user_ops.guards[target].trusted_without_operands(place, first.device)
+        adapter = user_ops.guards[target].to_inline(place, first.device)
     rank = first.dim() - len(adapter.results[0].numbers.shape)
     batch = ir.convert_shape_to_inductor(first.shape[:rank])
     loaders = [

@@ -23,8 +23,8 @@ from slang_inductor.errors import CompileError, TargetError
 _Result = TypeVar("_Result")
 
 _MOST_WORKERS = 6
-# A worker starts with about 200 MB. One that has grown past this makes way for another.
-_MOST_KILOBYTES = 600_000
+# A worker that has grown this large, or by this much for one large file, makes way for another.
+_MOST_KILOBYTES, _MOST_GROWTH = 1_200_000, 450_000
 # Not `multiprocessing`, which would run the user's main script again.
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as own; own.serve()"
 
@@ -37,12 +37,14 @@ def serve() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
+            before = _resident_kilobytes()
             reply: tuple[object, Exception | None]
             try:
                 reply = function(*arguments), None
             except Exception as error:
                 reply = None, error
-            pickle.dump((*reply, _resident_kilobytes() > _MOST_KILOBYTES), replies)
+            spent = _resident_kilobytes() > min(_MOST_KILOBYTES, before + _MOST_GROWTH)
+            pickle.dump((*reply, spent), replies)
             replies.flush()
     os._exit(0)
 
