@@ -53,6 +53,13 @@ LOOPS = """
             [MaxIters(1)] for (int k = j; k <= j; k++) v = scaled(v, x, k) + v * v / 8;
     return v;
 }
+[Differentiable] float2 everything(float x, int reach, out float a, out float2 b, out float2 c)
+{
+    a = window(x, reach);
+    b = others(x, reach);
+    c = nest(x / 2);
+    return broadcast(x);
+}
 [Differentiable] float2 guarded(float x) { return x > 100 ? broadcast(x / 100) : float2(x * x); }
 
 [AutoPyBindCUDA] [CUDAKernel] [Differentiable]
@@ -95,10 +102,6 @@ def points(target):
     return torch.linspace(-1, 1, 40, device=target.device).requires_grad_()
 
 
-def everything(module, x):
-    return module.broadcast(x), module.window(x, 2), module.others(x, 2), module.nest(x / 2)
-
-
 def launch_backward(kernel, x):
     gradient = torch.zeros_like(x)
     launch = kernel.bwd((x.detach(), gradient), (gradient * 0, gradient + 1))
@@ -119,11 +122,11 @@ def test_loops_get_the_right_gradient_from_bwd_diff(target, caplog):
         lambda x: (broadcast(x), window(x, 2), others(x, 2), nest(x / 2)), target.copy([x])
     )
     with target.launching():
-        assert_same(outcome(lambda x: everything(module, x), target.copy([x])), expected)
+        assert_same(outcome(lambda x: module.everything(x, 2), target.copy([x])), expected)
         gradient = launch_backward(module.kernel, x)
     assert_same(gradient, *torch.autograd.grad(broadcast(x).sum(), x))
     with target.proving():
-        compiled = target.compile(lambda x: everything(module, x))
+        compiled = target.compile(lambda x: module.everything(x, 2))
         assert_same(outcome(compiled, target.copy([x])), expected)
     assert "forward mode" not in caplog.text
 
@@ -246,4 +249,5 @@ def test_drawn_functions(target, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     functions = importlib.import_module("conformance.functions")
     settings = functions.Settings("functions", target.name, target.device, 1, 1, 0, 300, ROOT)
-    assert functions.judge("function 0.9", settings).outcome == "kernel"
+    verdicts = [functions.judge(f"function 0.{number}", settings) for number in (21, 53)]
+    assert [each.outcome for each in verdicts] == ["kernel"] * 2, verdicts

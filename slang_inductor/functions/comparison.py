@@ -111,14 +111,17 @@ class Subject(abc.ABC):
         others = torch.stack([gap_at(self._nudged(centre, step)) for _ in range(_REPEATS)])
         measured, values = self._differences(centre, tangents, step)
         between, _ = self._dot(cotangents, measured)
+        is_backed = _mostly_close(measured, slopes)
+        is_confirmed = (between - ahead).abs() < ahead.abs() / 20
         is_steady = (others - gap).abs().amax(0) < gap.abs() / 4
-        is_far = ~(others.abs() <= size / 4).any(0) & ((between - ahead).abs() < ahead.abs() / 20)
+        is_far = ~(others.abs() <= size / 4).any(0) & is_confirmed
         differs &= (is_steady | is_far) & ~((between - back).abs() < gap.abs() / 4)
         # Where a slope cancels to nothing, the rounding that is left may be steady too. But it is
-        # small beside the function's value, or beside the rounding of a finite difference.
-        is_backed = _mostly_close(measured, slopes)
+        # small beside the function's value, or the step, or the error of a finite difference.
+        step_size = self._dot(tangents, [*map(torch.ones_like, tangents)])[1]
+        doubt = _ROUNDING * step_size + (between - ahead).abs() / 100
         noise = _ROUNDING * self._dot(cotangents, values)[1]
-        noise += 0 if is_backed else (between - ahead).abs() / 100
+        noise += torch.where(is_confirmed | (is_backed and self._rows == 1), 0, doubt)
         differs &= noise.isfinite() & ~(gap.abs() < noise)
         if not differs.any():
             return Finding.SOUND
