@@ -41,7 +41,8 @@ float[8] pick(int i)
              (v * 2)[i], pair[i], float((v > 5)[i]) }};
 }}
 
-static float total = TABLE[1] - 17;
+static int none = 0;
+static float total = TABLE[7 / none + none + 99] - 7 + 5 / none;
 namespace inner {{ static float2 seen[2] = {{ float2(1), float2(2) }}; }}
 void note(inout float2 place) {{ place.y += 1; }}
 float count(float x)

@@ -23,9 +23,25 @@ def made_safe(binary: bytes) -> bytes:
     _check_local_memory(module, module.called_from(adapters))
     for adapter in adapters:
         _restore_statics(module, adapter)
-    for function in module.called_from(adapters):
+    # The rest of a fused kernel is ours, and stays as fast as it was.
+    entry = module.functions[next(each[2] for each in module.head if each[0] == Op.ENTRY_POINT)]
+    end = _end_of_initialisers(module, entry)
+    called = {each[3] for each in entry[:end] if each[0] == Op.FUNCTION_CALL}
+    entry[:end] = _Rewriter(module, entry[:end]).body
+    for function in module.called_from({*adapters, *called}):
         module.functions[function] = _Rewriter(module, module.functions[function]).body
     return module.binary()
+
+
+def _statics(module: Module) -> set[int]:
+    return {each[2] for each in module.head if each[0] == Op.VARIABLE and each[3] == _PRIVATE}
+
+
+def _end_of_initialisers(module: Module, entry: list[Instruction]) -> int:
+    """An entry point begins by giving the statics their values."""
+    statics = _statics(module)
+    stores = (at for at, each in enumerate(entry) if each[0] == Op.STORE and each[1] in statics)
+    return max(stores, default=0)
 
 
 def _fill_void_members(module: Module) -> None:
@@ -63,7 +79,7 @@ def _check_local_memory(module: Module, functions: list[int]) -> None:
 
 def _restore_statics(module: Module, adapter: int) -> None:
     """A thread makes many calls. Each puts back the statics that it may change."""
-    owners = {v[2]: v[2] for v in module.head if v[0] == Op.VARIABLE and v[3] == _PRIVATE}
+    owners = {each: each for each in _statics(module)}
     changed = set[int]()
     for function in module.called_from([adapter]):
         for opcode, *operands in module.functions[function]:

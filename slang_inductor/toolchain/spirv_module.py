@@ -14,6 +14,7 @@ Instruction = list[int]
 class Op(enum.IntEnum):
     NAME = 5
     MEMBER_NAME = 6
+    ENTRY_POINT = 15
     TYPE_VOID = 19
     TYPE_BOOL = 20
     TYPE_INT = 21
