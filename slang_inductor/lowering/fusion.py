@@ -5,6 +5,15 @@ from torch._inductor.scheduler import BaseSchedulerNode
 
 from slang_inductor.lowering import context, writes
 
+# Slang's and the drivers' time for one kernel grows with the square of its buffers.
+MOST_BUFFERS = 128
+
+
+def has_too_many_buffers(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
+    """Counts those that the two read and did not make themselves."""
+    reads = (dep.name for node in (first, second) for dep in node.read_writes.reads)
+    return len({*reads} - {*first.get_buffer_names(), *second.get_buffer_names()}) > MOST_BUFFERS
+
 
 def _scans(fused: BaseSchedulerNode) -> list[BaseSchedulerNode]:
     return [n for n in fused.get_nodes() if isinstance(getattr(n.node, "data", None), ir.Scan)]
@@ -22,7 +31,9 @@ def _is_epilogue(product: BaseSchedulerNode, other: BaseSchedulerNode) -> bool:
 def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
     if first.is_template() or second.is_template():
         return False
-    if writes.race([*first.get_nodes(), *second.get_nodes()]):
+    if has_too_many_buffers(first, second) or writes.race(
+        [*first.get_nodes(), *second.get_nodes()]
+    ):
         return False
     calls, names = context.current().calls, (*first.get_buffer_names(), *second.get_buffer_names())
     if any(calls[name].results > 1 for name in names if name in calls):

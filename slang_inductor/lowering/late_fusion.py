@@ -16,6 +16,7 @@ from torch._inductor.virtualized import V
 
 from slang_inductor.ir import ColumnSum, Kernel, Scope
 from slang_inductor.lowering import context, kernels
+from slang_inductor.lowering.fusion import has_too_many_buffers
 from slang_inductor.lowering.handler import NotFusable
 from slang_inductor.lowering.order import Order, is_plain, merge, needs, stream_of
 
@@ -78,6 +79,8 @@ def _try(order: Order, first: BaseSchedulerNode, second: BaseSchedulerNode) -> N
     members = sorted([*first.get_nodes(), *second.get_nodes()], key=lambda node: node.min_order)
     places = {(node.get_device(), stream_of(node)) for node in (first, second)}
     if len(members) > _MOST_MEMBERS or len(places) > 1 or not any(_arrangements(first, second)):
+        return
+    if has_too_many_buffers(first, second):
         return
     dependents = order.dependents(first, second)
     if not needs(second).isdisjoint(dependents):
