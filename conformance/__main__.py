@@ -2,6 +2,7 @@
 
 suites:
   ops        the OpInfo database in the installed torch: each op in each of six dtypes is a case
+  faults     programs that Inductor has been seen to get wrong, on both backends
   fuzz       drawn programs, each of which is a case; one that fails is shrunk
   functions  drawn Slang functions, whose gradients are compared with finite differences
   kernels    the benchmarks' kernel suite, untimed, for a run under compute-sanitizer
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", choices=["ops", "fuzz", "functions", "kernels"])
+    add("suite", choices=["ops", "faults", "fuzz", "functions", "kernels"])
     add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
     add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
     add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")

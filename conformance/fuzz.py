@@ -3,13 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import torch
 
 import slang_inductor as si
 from conformance import uncorrected
-from conformance.programs import Defined, Program, draw, writable
+from conformance.comparison import difference, observe, writable
+from conformance.programs import Defined, Program, draw
 from conformance.settings import Settings, Verdict, first_line
 
 _SOFTMAX_ROUNDING = 1e-3
@@ -17,28 +17,6 @@ _SOFTMAX_ROUNDING = 1e-3
 
 def cases(settings: Settings) -> list[str]:
     return [f"program {settings.seed}.{number}" for number in range(settings.programs)]
-
-
-def _observe(
-    program: Program, function: Callable[..., Any], sizes: tuple[int, ...], device: str
-) -> dict[str, Any]:
-    """All that a caller could see of one call."""
-    leaves = program.leaves(sizes, device)
-    arguments = writable(leaves)
-    results = function(*arguments)
-    values = [*arguments, *results]
-    memories = [value.untyped_storage() for value in values]
-    seen = {
-        "results": [value.detach() for value in results],
-        "arguments": [value.detach() for value in arguments],
-        # For each result, the first argument or result whose memory it is.
-        "sharing": [memories.index(memory) for memory in memories[len(arguments) :]],
-    }
-    if outputs := [value for value in values if value.requires_grad]:
-        weights = [torch.arange(x.numel()).remainder(3).sub(1).view(x.shape).to(x) for x in outputs]
-        wanted = [leaf for leaf in leaves if leaf.requires_grad]
-        seen["gradients"] = torch.autograd.grad(outputs, wanted, weights, materialize_grads=True)
-    return seen
 
 
 def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdict:
@@ -52,21 +30,15 @@ def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdic
         try:
             with Defined():  # Shrinking can make a program undefined.
                 function(*writable(program.leaves(sizes, "cpu")))
-            expected = _observe(program, function, sizes, settings.device)
+            expected = observe(function, program.leaves(sizes, settings.device))
         except Exception as error:
             return Verdict("skipped", f"eager raises {first_line(error)}")
         try:
-            actual = _observe(program, compiled, sizes, settings.device)
+            actual = observe(compiled, program.leaves(sizes, settings.device))
         except Exception as error:
             return Verdict("raised", first_line(error))
-        for part, wanted in expected.items():
-            bound = _SOFTMAX_ROUNDING if program.rounds and part != "sharing" else 0
-            try:
-                torch.testing.assert_close(
-                    actual.get(part), wanted, rtol=bound, atol=bound, equal_nan=True
-                )
-            except (AssertionError, TypeError) as difference:
-                return Verdict("wrong", f"{part}: {first_line(difference)}")
+        if found := difference(actual, expected, _SOFTMAX_ROUNDING if program.rounds else 0):
+            return Verdict("wrong", found)
     launched = si.counters()["launches"] > before
     return Verdict("kernel" if launched else "fallback", launched=launched)
 

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from conformance import statements as drawn
+from conformance.comparison import writable
 
 _WIDE_DTYPES = ["float32"] * 3 + ["float64", "int64", "int32"]
 _DTYPES = [*_WIDE_DTYPES, "float16", "bfloat16", "int8", "bool"]
@@ -41,6 +42,8 @@ class Input:
     """Whether it has NaN and infinities among its numbers, if it is a float."""
     negated: bool = False
     """Whether it has torch's negative bit, as `z.conj().imag` does."""
+    frozen: bool = False
+    """Whether it goes without a gradient in a program that trains."""
 
     def make(self, sizes: tuple[int, ...], device: str) -> torch.Tensor:
         shape = [(*sizes, 1)[axis] for axis in self.axes][:: -1 if self.reversed else 1]
@@ -82,12 +85,10 @@ class Program:
     def leaves(self, sizes: tuple[int, ...], device: str) -> list[torch.Tensor]:
         torch.manual_seed(0)
         made = [each.make(sizes, device) for each in self.inputs]
-        return [x.requires_grad_(self.trains and x.is_floating_point()) for x in made]
-
-
-def writable(leaves: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """Autograd lets nothing write to a leaf."""
-    return [leaf.clone() if leaf.requires_grad else leaf for leaf in leaves]
+        learnt = [self.trains and not each.frozen for each in self.inputs]
+        return [
+            x.requires_grad_(y and x.is_floating_point()) for x, y in zip(made, learnt, strict=True)
+        ]
 
 
 class Defined(TorchDispatchMode):
@@ -138,7 +139,8 @@ def _draw_inputs(chance: random.Random, trains: bool) -> tuple[Input, ...]:
             special=special,
             negated=chance.random() < 0.03,
         )
-        inputs.append(inputs[-1] if inputs and chance.random() < 0.5 else fresh)
+        alike = inputs[-1] if inputs and chance.random() < 0.5 else fresh
+        inputs.append(dataclasses.replace(alike, frozen=bool(inputs) and chance.random() < 0.5))
     return tuple(inputs)
 
 

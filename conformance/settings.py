@@ -54,6 +54,8 @@ class Verdict:
     launched: bool = False
     inductor_generates: bool | None = None
     """Whether Inductor makes a kernel, where that was asked. Both are of the forward alone."""
+    inductors: str = ""
+    """Whether Inductor's own result is right or wrong, or it raised, where it was run."""
 
 
 def first_line(error: BaseException) -> str:

@@ -114,6 +114,7 @@ SEQUENCES = [
     "{a}.index_put_((rows({a}, {b}),), {c}.to({a}.dtype)[0].clone());"
     " {a}.sub_({a}.<flip({d})|roll(1, {d})|transpose({d}, {e}).clone()>).clamp_(-8, 8)",
     "{x}.view(torch.<int32|int16|int8|uint8>); {r0} <% 3|+ 1>; {x}." + _UPDATE,
+    "({x} * 2 * {a}).clamp(-8, 8); {x}." + _UPDATE,
     "{a} * 1; torch.cat([{r0}, {b}], {d}); negate_(<{r0}|{r1}>)",
     "F.dropout({a}, <0.5, False|0.0, True>); {r0}." + _UPDATE,
 ]

@@ -14,6 +14,11 @@ def render(verdicts: Mapping[str, Verdict], settings: Settings) -> str:
         for case, verdict in verdicts.items()
         if verdict.outcome == outcome
     ]
+    if rivalled := {case: each for case, each in verdicts.items() if each.inductors}:
+        lines += ["", "| Program | Inductor | Slang |", "|---|---|---|"]
+        for case, verdict in rivalled.items():
+            ours = "right" if verdict.outcome in ("kernel", "fallback") else verdict.outcome
+            lines.append(f"| {case} | {verdict.inductors} | {ours} |")
     lines += ["", f"{settings.suite} on {settings.target}, with {settings.device} tensors"]
     lines += [f"{counts[outcome]:6} {meaning}" for outcome, meaning in OUTCOMES.items()]
     compared, matched = len(verdicts) - counts["skipped"], counts["kernel"] + counts["fallback"]

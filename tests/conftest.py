@@ -66,6 +66,16 @@ def validation_messages():
     assert not take()
 
 
+@pytest.fixture
+def uncached():
+    """For a test that watches or changes the passes, which a hit in Inductor's caches skips."""
+    with (
+        torch._functorch.config.patch(enable_autograd_cache=False),
+        torch._inductor.config.patch(fx_graph_cache=False),
+    ):
+        yield
+
+
 @pytest.fixture(params=TARGETS)
 def target(request):
     return present(request.param)

@@ -124,6 +124,8 @@ def compile_graph(
             metadata = TracingContext.get().fw_metadata
             assert metadata is not None
             compilation.first_saved_output = metadata.num_forward
+        if "get_decomp_fn" in kwargs:  # It goes into the cache's key, where a table cannot.
+            kwargs["get_decomp_fn"] = decompositions.table
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
             return compile_fx_inner(module, examples, **kwargs)
 

@@ -1,5 +1,7 @@
 """Inductor's configuration for this backend."""
 
+import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,6 +62,13 @@ _REQUIRED_FOR_VULKAN = {
     "reorder_for_compute_comm_overlap": False,
 }
 
+# These ask for passes that `passes/pipeline.py` does not list.
+_UNREAD = re.compile(
+    r"(pre|post)_grad_fusion_options|efficient_conv_bn_eval_fx_passes|permute_fusion|b2b_gemm_pass"
+    r"|partitioned_scatter_enabled|_micro_pipeline_tp|_fuse_ddp_communication|bucket_\w+_fx"
+    r"|auto_chunker\.enable|aten_distributed_optimizations\.(enable|allow)\w+"
+)
+
 
 def inductor_settings(
     options: Options, given: Mapping[str, Any], device: torch.device, on_vulkan: bool
@@ -70,6 +79,10 @@ def inductor_settings(
             raise OptionError(
                 f"The slang backend{' on Vulkan' * (name not in _REQUIRED)} needs Inductor's "
                 f"option {name} to be {required[name]!r}. Leave the option out."
+            )
+        if _UNREAD.fullmatch(name) and value and value != "none":
+            warnings.warn(
+                f"Inductor's option {name} has no effect on the slang backend.", stacklevel=1
             )
     preferred = _PREFERRED | (_FOR_VULKAN if on_vulkan else {})
     replays = options.mode in ("reduce-overhead", "max-autotune") and not options.check_kernels

@@ -62,7 +62,11 @@ class Versions:
             if isinstance(held, ir.Loops):
                 self._require_unwritten(held.get_read_names(), self._births[operand], [node])
             # An input that is returned stands for the caller's tensor, and not for a value.
-            is_argument = node.op == "output" and sharing.is_input(sharing.root(operand))
+            source = sharing.root(operand)
+            is_unchanged = (
+                sharing.is_input(source) and self._births[operand] == self._births[source]
+            )
+            is_argument = node.op == "output" and is_unchanged
             if isinstance(held, ir.Buffer) and is_functional and not is_argument:
                 self._require_unwritten([held.get_name()], self._births[operand], [node])
 
@@ -70,13 +74,16 @@ class Versions:
         """Takes a node that was just lowered to the operations from the given one on."""
         # A collective counts as a write of its operand only so that it is kept in order.
         is_collective = getattr(node.target, "namespace", None) == "_c10d_functional"
+        is_older = sharing.is_view(node) and not node.meta.get(AFTER_WRITE)
         for at, operation in enumerate(V.graph.operations[first_operation:], first_operation):
             if pending := self._pending.pop(id(getattr(operation, "data", None)), None):
                 self._require_unwritten(pending[0].get_read_names(), pending[1], operation.origins)
+            elif is_older and isinstance(operation, ir.ComputedBuffer):  # A view became a copy.
+                since = self._births[node.all_input_nodes[0]]
+                self._require_unwritten(operation.get_read_names(), since, [node])
             self._last_writes.update(
                 dict.fromkeys(() if is_collective else written_by(operation), at)
             )
-        is_older = sharing.is_view(node) and not node.meta.get(AFTER_WRITE)
         birth = self._births[node.all_input_nodes[0]] if is_older else len(V.graph.operations)
         self._births[node] = birth
         if isinstance(held := contents(result), ir.Loops):

@@ -13,9 +13,10 @@ from torch._inductor.fx_passes import joint_graph, post_grad, pre_grad
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, GraphModule
 from torch.utils import _pytree as pytree
+from torch.utils.checkpoint import CheckpointPolicy
 
 from slang_inductor.lowering import compat, context
-from slang_inductor.lowering.passes import attention, constants, in_place, no_ops, patterns
+from slang_inductor.lowering.passes import attention, constants, in_place, no_ops, patterns, sharing
 
 aten = torch.ops.aten
 
@@ -43,6 +44,7 @@ def on_joint(module: GraphModule, input_device: torch.device | None = None) -> G
     _restore_strides(graph, examples)
     patterns.draw_in_kernels(graph)
     _run_users_passes(config.joint_custom_post_pass, graph)
+    _save_what_cannot_be_recomputed(graph)
     return _finished(module)
 
 
@@ -119,6 +121,14 @@ def _restore_strides(graph: Graph, examples: Sequence[Any]) -> None:
     for result, example in zip(_results(graph), examples, strict=True):
         if torch.is_tensor(example) and not no_ops.are_alike(result.meta.get("val"), example):
             result.meta["val"] = example
+
+
+def _save_what_cannot_be_recomputed(graph: Graph) -> None:
+    """The partitioner would have the backward work from an input that the forward has written."""
+    for written in sharing.written_memory(graph):
+        for use in sharing.uses(written):
+            if sharing.operands(use) and use.op == "call_function":
+                use.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
 def _move_constants_to_gpu(graph: Graph) -> None:

@@ -83,8 +83,7 @@ class Sharing:
 
     def __init__(self, graph: Graph) -> None:
         writes = [node for node in graph.nodes if written(node)]
-        self._written = {root(each) for node in writes for each in written(node)}
-        self._written |= _written_by_autograd(graph)
+        self._written = written_memory(graph)
         self._stored = {root(each) for node in writes for each in operands(node)}
         self._returned = {root(each) for each in graph.output_node().all_input_nodes}
 
@@ -111,8 +110,11 @@ class Sharing:
             copy.graph.erase_node(copy)
 
 
-def _written_by_autograd(graph: Graph) -> set[Node]:
-    """The inputs that AOTAutograd updates from the forward's results, before the backward runs."""
+def written_memory(graph: Graph) -> set[Node]:
+    """With the inputs that AOTAutograd updates from the forward's results, before the backward."""
     described = graph.output_node().meta.get("desc") or ()
     updated = [each.mutated_input for each in described if hasattr(each, "mutated_input")]
-    return {node for node in graph.find_nodes(op="placeholder") if node.meta.get("desc") in updated}
+    inputs = {
+        node for node in graph.find_nodes(op="placeholder") if node.meta.get("desc") in updated
+    }
+    return inputs | {root(each) for node in graph.nodes for each in written(node)}
