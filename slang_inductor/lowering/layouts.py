@@ -69,7 +69,7 @@ def with_symbolic_strides(backward: GraphModule, examples: Sequence[Any]) -> lis
     """
 
     def traced(node: Node, given: Any) -> Any:
-        own = node.meta.get("val")
+        own: Any = node.meta.get("val")
         if not _has_known_layout(own) or not free_symbols(own.stride()):
             return given
         axes = zip(own.shape, own.stride(), given.stride(), strict=True)

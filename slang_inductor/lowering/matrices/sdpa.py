@@ -5,8 +5,7 @@ for dropout on the CPU takes memory that is quadratic in the sequence.
 """
 
 import contextlib
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from slang_inductor.lowering import composites
 from slang_inductor.lowering.matrices import refusals
 from slang_inductor.lowering.matrices.operands import DTYPES
 
@@ -129,27 +129,14 @@ def _attend(
     return result
 
 
-@contextlib.contextmanager
-def replaced(device: torch.device | None) -> Iterator[None]:
-    """Checks the operands of all attention, and replaces that on `device`.
+def replaced(device: torch.device | None) -> contextlib.AbstractContextManager[None]:
+    """Checks the operands of all attention, and replaces that on `device`."""
 
-    Only tracing consults a Python kernel, and other threads' tracing is left as it was.
-    """
-    thread, kernels = threading.current_thread(), dict(_ATEN.py_kernels)
-
-    def kernel(*args: Any, **kwargs: Any) -> Any:
-        if threading.current_thread() is not thread:
-            return _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
+    def kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         is_ours = device is not None and _is_covered(device, args, kwargs)
         with disable_proxy_modes_tracing() if is_ours else contextlib.nullcontext():
-            atens = _ATEN._op_dk(_COMPOSITE, *args, **kwargs)
+            atens = original(*args, **kwargs)
         refusals.check_attention(*args, **kwargs)
         return _attend(atens, *args, **kwargs) if is_ours else atens
 
-    _ATEN.py_kernels[_COMPOSITE] = kernel
-    _ATEN._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        _ATEN.py_kernels = kernels
-        _ATEN._dispatch_cache.clear()
+    return composites.replaced(_ATEN, [_COMPOSITE], kernel)
