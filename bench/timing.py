@@ -3,11 +3,13 @@
 A call is a sequence of stages, such as a forward and its backward, which are timed apart.
 """
 
+import contextlib
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.autograd import DeviceType
@@ -54,10 +56,22 @@ def vulkan_time(stages: Sequence[Stage], calls: int, tensors: str) -> list[Figur
     samples: list[list[float]] = [[] for _ in stages]
     for _ in range(calls):
         for stage, stage_samples in zip(stages, samples, strict=True):
-            with vulkan.transport.timed(vulkan.stopwatch) as seconds:
+            with _timing_submits(vulkan) as seconds:
                 stage()
             stage_samples.append(sum(seconds))
     return [_summarise(stage_samples) for stage_samples in samples]
+
+
+@contextlib.contextmanager
+def _timing_submits(vulkan: Any) -> Iterator[list[float]]:
+    seconds: list[float] = []
+    run = vulkan.transport.run
+
+    def run_timed(uploads: Any, work: Any, downloads: Any) -> None:
+        run(uploads, work and work._replace(timing=(vulkan.stopwatch, seconds)), downloads)
+
+    with mock.patch.object(vulkan.transport, "run", run_timed):
+        yield seconds
 
 
 def attach_profiler() -> None:

@@ -78,3 +78,11 @@ def test_two_benchmark_runs_are_compared(tmp_path, monkeypatch, later, worse):
         path.write_text(json.dumps({"format_version": 1, "settings": settings, "cases": cases}))
     monkeypatch.setattr("sys.argv", ["compare", *map(str, paths)])
     assert importlib.import_module("bench.compare").main() == worse
+
+
+def test_the_benchmarks_can_read_vulkans_clock(vulkan):
+    timing = importlib.import_module("bench.timing")
+    compiled, x = vulkan.compile(torch.cos), torch.ones(9, device=vulkan.device)
+    compiled(x)
+    [figures] = timing.vulkan_time([lambda: compiled(x)], 3, vulkan.device)
+    assert figures["seconds"] > 0

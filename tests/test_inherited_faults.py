@@ -122,3 +122,30 @@ def test_a_long_sum_is_cut_into_kernels_of_bounded_size(cpu, monkeypatch, uncach
     monkeypatch.setattr(fusion, "MOST_BUFFERS", 30)
     report = cpu.check(lambda *terms: sum(terms), *(whole(8) for _ in range(70)), exact=True)
     assert sum(kernel.calls for kernel in report.kernels) >= 3
+
+
+def padded_once(x, y, rows):
+    return F.pad(x := x * 2, (0, 5, 0, 0), value=1) @ y, x.sum(0)
+
+
+def padded_twice(x, y, rows):
+    ones, twos = (F.pad(doubled, (0, 5, 0, 0), value=n) for doubled in [x * 2] for n in (1, 2))
+    return ones @ y, twos @ y
+
+
+def padded_then_written(x, y, rows):
+    padded = F.pad(x := x * 2, (0, 5, 0, 0), value=1)
+    x[rows] = 7
+    return padded @ (y + x.sum())
+
+
+@pytest.mark.parametrize("fn", [padded_once, padded_twice, padded_then_written])
+def test_padding_uses_the_gaps_between_rows_only_where_that_holds(target, uncached, fn):
+    compiled, before = target.compile(fn, disable_padding_cpu=False), paddings_in_place()
+    args = whole(6, 1027).sign(), whole(1032, 4).sign(), torch.tensor([1])
+    target.check(fn, *args, compiled=compiled, exact=True, fallbacks=["mm"])
+    assert paddings_in_place() - before == (fn is padded_once)
+
+
+def paddings_in_place():
+    return torch._dynamo.utils.counters["inductor"]["inplace_padding"]

@@ -26,7 +26,7 @@ int2 divide(int a, int b, out int64_t2 wide, out uint2 unsigned, out int4 many, 
 
 static const float TABLE[3] = {{ 10, 20, 30 }};
 struct Holder {{ float before; float items[2][2]; float after; }};
-float[8] pick(int i)
+float[10] pick(int i)
 {{
     float list[4] = {{ 1, 2, 3, 4 }};
     float3 v = float3(1, 2, 3);
@@ -38,7 +38,7 @@ float[8] pick(int i)
     m[i][i] += 10;
     holder.items[i][i] += 10;
     return {{ TABLE[i], list[0], v.x, m[0][0], holder.items[0][0] + holder.before + holder.after,
-             (v * 2)[i], pair[i], float((v > 5)[i]) }};
+             (v * 2)[i], pair[i], float((v > 5)[i]), (m * 2)[i].y, m[i][i] }};
 }}
 
 static int none = 0;
@@ -117,7 +117,7 @@ def test_integer_division_is_defined_for_all_operands(target, module):
 
 def test_an_index_out_of_range_counts_as_zero(target, module):
     at = torch.tensor([0, 4, -1, 2**30, -(2**31), 1], dtype=torch.int32)
-    expected = [[10, 11, 11, 11, 21, 22, 1, 1]] * 5 + [[20, 1, 1, 1, 11, 24, 2, 1]]
+    expected = [[10, 11, 11, 11, 21, 22, 1, 1, 4, 11]] * 5 + [[20, 1, 1, 1, 11, 24, 2, 1, 28, 14]]
     with target.launching():
         assert module.pick(at).tolist() == expected
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._inductor import compile_fx, config, ir
+from torch._inductor import compile_fx, config, ir, lowering
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.graph import GraphLowering
 from torch._inductor.index_propagation import IndexPropagation
@@ -81,6 +81,7 @@ _HOOKS: tuple[tuple[Any, str, Callable[..., Any]], ...] = (
     (compile_fx, "post_grad_passes", _instead(pipeline.after_autograd)),
     (GraphLowering, "run_node", _lower_node),
     (GraphLowering, "call_function", _lower_call),
+    (lowering, "inplace_constant_pad_nd", writes.pad_in_place),
     (ir.ReinterpretView, "__post_init__", _fix_strides),
     (IndexPropagation, "propagate_sympy", propagation.propagate),
     (Scheduler, "compute_dependencies", _find_dependencies),

@@ -11,6 +11,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch._inductor import ir
 from torch._inductor.scheduler import BaseSchedulerNode
 from torch._inductor.virtualized import V
@@ -74,6 +75,8 @@ class Versions:
         """Takes a node that was just lowered to the operations from the given one on."""
         # A collective counts as a write of its operand only so that it is kept in order.
         is_collective = getattr(node.target, "namespace", None) == "_c10d_functional"
+        # Padding in place fills only the gaps between rows, which no earlier value holds.
+        changes_nothing = is_collective or node.target is torch.ops.aten.constant_pad_nd.default
         is_older = sharing.is_view(node) and not node.meta.get(AFTER_WRITE)
         for at, operation in enumerate(V.graph.operations[first_operation:], first_operation):
             if pending := self._pending.pop(id(getattr(operation, "data", None)), None):
@@ -82,7 +85,7 @@ class Versions:
                 since = self._births[node.all_input_nodes[0]]
                 self._require_unwritten(operation.get_read_names(), since, [node])
             self._last_writes.update(
-                dict.fromkeys(() if is_collective else written_by(operation), at)
+                dict.fromkeys(() if changes_nothing else written_by(operation), at)
             )
         birth = self._births[node.all_input_nodes[0]] if is_older else len(V.graph.operations)
         self._births[node] = birth

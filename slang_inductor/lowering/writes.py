@@ -1,7 +1,7 @@
 """Keeps each write to an existing buffer behind the reads of what it replaces."""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -63,6 +63,18 @@ def lower(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         target = lowering.permute(destination, [*range(len(destination.get_size()))])
     lowering.lowerings[op](target, *operands, **kwargs)
     return destination
+
+
+def pad_in_place(original: Callable[..., Any], padded: Any, *args: Any) -> Any:
+    """Inductor fills the gaps between a buffer's rows, and lets the buffer stand for its padding.
+
+    That holds only until the buffer is written, or padded again. None asks for a copy.
+    """
+    node = V.graph.current_node
+    source = sharing.root(node.all_input_nodes[0])
+    paddings = [use for use in sharing.uses(source) if use.target is node.target]
+    is_safe = paddings == [node] and not any(map(sharing.written, sharing.uses(source)))
+    return original(padded, *args) if is_safe else None
 
 
 def wait_for_readers(operations: Sequence[Any]) -> None:

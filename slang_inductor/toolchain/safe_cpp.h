@@ -57,6 +57,17 @@ template <typename T> struct CheckedDividend { T value; };
 CHECKED(/, false)
 CHECKED(%, true)
 
+// Slang takes a matrix's row as `matrix->rows + (i)`, which `safe_cpp.py` gives a middle term too.
+struct CheckedRow {};
+template <typename Row, size_t COUNT> struct CheckedRows { Row* first; };
+
+template <typename Row, size_t COUNT>
+SAFE CheckedRows<Row, COUNT> operator+(Row (&rows)[COUNT], CheckedRow) { return {rows}; }
+template <typename Row, size_t COUNT, typename Index>
+SAFE Row* operator+(CheckedRows<Row, COUNT> rows, Index index) {
+    return rows.first + (size_t(index) < COUNT ? index : 0);
+}
+
 #undef SAFE
 #undef WHOLE
 #undef CHECKED

@@ -55,5 +55,6 @@ def made_safe(code: bytes) -> bytes:
         lambda found: found.expand(rb" \1 CheckedDivision() \1 ") if found["sign"] else found[0],
         code,
     )
+    code = code.replace(b"->rows + (", b"->rows + CheckedRow() + (").replace(b".rows[", b"[")
     # A thread makes many calls. Each works on a copy, so the next finds the statics as they began.
     return _ADAPTER.sub(rb"\g<0> \2 fresh = *\3; \3 = &fresh;", code)
