@@ -125,6 +125,12 @@ def _(average, weight):
     return scaled
 
 
+@fault("Two updated arguments, of which one has a gradient", whole(7, trains=True), whole(7))
+def _(hidden, counts):
+    hidden.mul_(2)
+    return hidden + 1, counts.fill_(3)
+
+
 # Rewrites that are not identities.
 
 
@@ -189,6 +195,11 @@ def _(x):
 def _(x):
     steps = torch.arange(len(x), device=x.device)
     return x + steps.bool().long() + steps.to(torch.int8).long()
+
+
+@fault("A constant that is rounded to float16 and back", whole(9))
+def _(x):
+    return (torch.full_like(x, 2049).half().float() % 7)[::2]
 
 
 @fault("`tanh` of a `cat` of two dtypes", whole(9, dtype=torch.bfloat16), whole(9), rounding=1e-5)

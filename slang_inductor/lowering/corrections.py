@@ -3,10 +3,12 @@
 Each defers to the original for any other backend.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
+from torch._functorch._aot_autograd import graph_capture
 from torch._inductor import compile_fx, config, ir, lowering
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.graph import GraphLowering
@@ -36,6 +38,16 @@ def _hooked(original: Original, ours: Callable[..., Any]) -> Original:
 
 def _instead(ours: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, *args, **kwargs: ours(*args, **kwargs)
+
+
+def _functionalize(original: Original, *args: Any, meta: Any, **kwargs: Any) -> Any:
+    """AOTAutograd lets an input stand for the result that equals it. It miscounts, and replaces
+    another result, where the inputs that it updates after the graph come first among the results.
+    """
+    if meta.mutated_inp_runtime_indices:
+        meta = copy.copy(meta)
+        meta.output_info = []  # Only that shortcut reads it here.
+    return original(*args, meta=meta, **kwargs)
 
 
 def _lower_node(original: Original, graph: GraphLowering, node: Node) -> Any:
@@ -76,6 +88,7 @@ def _fix_strides(original: Original, view: ir.ReinterpretView) -> None:
 
 
 _HOOKS: tuple[tuple[Any, str, Callable[..., Any]], ...] = (
+    (graph_capture, "create_functionalized_fn", _functionalize),
     (compile_fx, "pre_grad_passes", _instead(pipeline.before_autograd)),
     (compile_fx, "joint_graph_passes", _instead(pipeline.on_joint)),
     (compile_fx, "post_grad_passes", _instead(pipeline.after_autograd)),

@@ -44,10 +44,19 @@ def _has_a_symbolic_form(
     return True
 
 
+def _is_exact(number: float, dtype: torch.dtype) -> bool:
+    """Whether a cast to the dtype leaves the number as it is."""
+    limits = torch.finfo(dtype)
+    if number == 0 or not math.isfinite(number):
+        return True
+    in_range = limits.smallest_normal <= abs(number) <= limits.max
+    return in_range and (math.frexp(number)[0] * 2 / limits.eps).is_integer()
+
+
 def _fits(handler: Any, op: str, result: Any) -> bool:
     dtype = result.dtype
     if result.is_constant():
-        return True
+        return op != "to_dtype" or not dtype.is_floating_point or _is_exact(result.expr, dtype)
     if dtype is torch.bool or (dtype.is_floating_point and op in ("neg", "mul")):  # Or -0.0.
         return False
     if dtype.is_floating_point:
