@@ -16,7 +16,7 @@ def writable(leaves: Sequence[Tensor]) -> list[Tensor]:
 
 
 def observe(function: Callable[..., Any], leaves: Sequence[Tensor]) -> dict[str, Any]:
-    arguments = writable(leaves)
+    arguments, wanted = writable(leaves), [leaf for leaf in leaves if leaf.requires_grad]
     results = [each for each in pytree.tree_leaves(function(*arguments)) if each is not None]
     values = [*arguments, *results]
     memories = [value.untyped_storage() for value in values]
@@ -28,7 +28,6 @@ def observe(function: Callable[..., Any], leaves: Sequence[Tensor]) -> dict[str,
     }
     if outputs := [value for value in values if value.requires_grad]:
         weights = [torch.arange(x.numel()).remainder(3).sub(1).view(x.shape).to(x) for x in outputs]
-        wanted = [leaf for leaf in leaves if leaf.requires_grad]
         seen["gradients"] = torch.autograd.grad(outputs, wanted, weights, materialize_grads=True)
     return seen
 

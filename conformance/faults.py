@@ -131,6 +131,11 @@ def _(hidden, counts):
     return hidden + 1, counts.fill_(3)
 
 
+@fault("A `chunk` of an updated argument that has a gradient", whole(6, 5, trains=True))
+def _(x):
+    return x.mul_(2).chunk(2)[1]
+
+
 # Rewrites that are not identities.
 
 
@@ -237,6 +242,23 @@ def _(x):
 def _(x):
     doubled = x * 2
     return doubled, doubled.unfold(0, 3, 1)
+
+
+@fault("A row of one result, and a `cat` of it", whole(4, 6), whole(4, 6))
+def _(x, y):
+    doubled = x * 2
+    joined = torch.cat([doubled, y @ y.t() @ y])
+    return joined, doubled[1]
+
+
+@fault("`index_fill` of a transposed tensor", lambda d: whole(4, 6)(d).t(), given(1, 3))
+def _(x, rows):
+    return x.index_fill(0, rows.long(), 7)
+
+
+@fault("A narrower view of one updated column", lambda d: whole(9, 4, 1, dtype=torch.int32)(d)[1:])
+def _(x):
+    return x.mul_(-1).view(torch.int16)
 
 
 @fault("The least of three negated integers", given(5, -7, 2))

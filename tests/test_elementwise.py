@@ -199,3 +199,19 @@ def test_what_kernels_lack_goes_to_aten_with_a_reason(target):
 def test_a_kernel_with_many_buffers(target):
     inputs = [torch.randint(9, (67,)).float() for _ in range(80)]
     target.check(lambda xs: sum(x * n for n, x in enumerate(xs, 2)), inputs, exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_quotients_with_a_constant_zero(target, dtype):
+    def fn(x):
+        zero = torch.zeros_like(x)
+        return x / 0, x / -0.0, zero / x, x // 0, x % 0, zero // x, zero % x
+
+    target.check(fn, torch.tensor([1, 0, -2, NAN, INF, -0.0], dtype=dtype), exact=True)
+
+
+def test_kernels_that_differ_only_in_the_sign_of_a_zero(target):
+    def fn(x, y):
+        return x * 0.0, (y * -0.0).sort().values
+
+    target.check(fn, torch.ones(7), torch.ones(7), exact=True, fallbacks=["sort"])

@@ -144,8 +144,17 @@ def test_padding_uses_the_gaps_between_rows_only_where_that_holds(target, uncach
     compiled, before = target.compile(fn, disable_padding_cpu=False), paddings_in_place()
     args = whole(6, 1027).sign(), whole(1032, 4).sign(), torch.tensor([1])
     target.check(fn, *args, compiled=compiled, exact=True, fallbacks=["mm"])
-    assert paddings_in_place() - before == (fn is padded_once)
+    assert paddings_in_place() - before == (fn is not padded_then_written)
 
 
 def paddings_in_place():
     return torch._dynamo.utils.counters["inductor"]["inplace_padding"]
+
+
+def test_a_column_that_lies_outside_one_piece_of_a_cat(target):
+    def fn(x):
+        twice = torch.cat([x, x], 1)
+        return torch.cat([twice, twice[:, :1]], 1)[:, 0].add_(1)
+
+    compiled = target.compile(fn, force_pointwise_cat=True)
+    target.check(fn, whole(4, 3).t(), compiled=compiled, exact=True)

@@ -28,12 +28,10 @@ class Builder:
     def __init__(self) -> None:
         self.values: list[Value] = []
         self.effects: list[Effect] = []
-        self._positions: dict[object, int] = {}
+        self._positions: dict[Value, int] = {}
 
     def add(self, value: Value) -> int:
-        # As numbers, 0.0 equals -0.0 and NaN does not equal itself.
-        key = repr(value) if isinstance(value, Constant) else value
-        position = self._positions.setdefault(key, len(self.values))
+        position = self._positions.setdefault(value, len(self.values))
         if position == len(self.values):
             self.values.append(value)
         return position

@@ -57,10 +57,18 @@ class Node:
         return dataclasses.replace(self, **changes) if changes else self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant(Node):
+    """Compares by its text, since as numbers 0.0 equals -0.0 and NaN does not equal itself."""
+
     dtype: DType
     value: bool | int | float
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash((self.dtype, repr(self.value)))
 
 
 @dataclass(frozen=True)

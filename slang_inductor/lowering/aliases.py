@@ -1,7 +1,8 @@
-"""Results that are views of arguments, in graphs with dynamic shapes.
+"""Results that are views of arguments, where AOTAutograd makes them wrongly.
 
-There AOTAutograd gives such a view the strides and offset of the tensor that the compiled code
-returned. If the argument was written, or copied for alignment, those are another buffer's.
+With dynamic shapes it gives such a view the strides and offset of the tensor that the compiled code
+returned. If the argument was written, or copied for alignment, those are another buffer's. In
+training, a piece that `chunk` or `split` cuts from a written argument comes back as a copy.
 """
 
 import functools
@@ -41,7 +42,7 @@ def _views(graph: GraphModule) -> Iterator[View]:
     owners = {
         (each.untyped_storage(), each.dtype): at
         for at, each in enumerate(arguments)
-        if symbols and _is_plain(each)
+        if _is_plain(each) and (symbols or (each.requires_grad and each._version))
     }
     for at, result in enumerate(examples(graph.graph.output_node().args[0]) if owners else ()):
         if not _is_plain(result) or (key := (result.untyped_storage(), result.dtype)) not in owners:
@@ -51,7 +52,8 @@ def _views(graph: GraphModule) -> Iterator[View]:
         if all(each.free_symbols <= symbols.keys() for each in numbers):
             texts = (PythonPrinter().doprint(each.xreplace(symbols)) for each in numbers)
             code = f"lambda args: ({', '.join(texts)},)"
-            yield View(at, owners[key], eval(code, {"math": math, "torch": torch}))
+            geometry = eval(code, {"math": math, "torch": torch})
+            yield View(at, owners[key], geometry)
 
 
 def corrector(graph: GraphModule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -66,7 +68,8 @@ def corrector(graph: GraphModule) -> Callable[[Callable[..., Any]], Callable[...
                 given, base = results[view.result], args[view.argument]
                 offset, *strides = view.geometry(args)
                 offset += base.storage_offset()
-                if given.storage_offset() != offset or [*given.stride()] != strides:
+                is_misplaced = given.storage_offset() != offset or [*given.stride()] != strides
+                if is_misplaced or not torch._C._is_alias_of(given, base):
                     base = base if given.requires_grad else base.detach()
                     results[view.result] = base.as_strided(given.shape, strides, offset)
             return results

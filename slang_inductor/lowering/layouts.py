@@ -33,7 +33,11 @@ def _shared_results() -> Iterator[Node]:
         groups[sharing.root(result)].append(result)
     for root, results in groups.items():
         # AOTAutograd makes the views of an input itself.
-        if len(results) > 1 and not sharing.is_input(root) and context.current().kind != "backward":
+        # An operand of `cat` may come to be computed in the memory of its result.
+        is_shared = len(results) > 1 or any(
+            u.target is aten.cat.default for u in sharing.uses(root)
+        )
+        if is_shared and not sharing.is_input(root) and context.current().kind != "backward":
             yield from results
 
 
@@ -108,13 +112,21 @@ def _view(node: Node, lowered: Any) -> Any:
     if not _has_known_layout(theirs) or not ir.is_storage_and_layout(viewed):
         return lowered
     if example.itemsize != theirs.itemsize:
-        by_aten = lowering.fallback_handler(aten.view.dtype, add_to_fallback_set=False)
-        return by_aten(viewed, example.dtype)
+        return viewed_by_aten(viewed, example.dtype)
     view = _reinterpreted(viewed, example, example.storage_offset() - theirs.storage_offset())
     if node.target is aten.as_strided.default:
         key = V.graph.name, view.get_name()
         context.current().strided_views.setdefault(key, []).append(view.get_layout())
     return lowered if are_one_view(lowered, view) else view
+
+
+def viewed_by_aten(x: Any, dtype: torch.dtype) -> Any:
+    """As a dtype of another size. ATen wants a last stride of 1, even for a single element."""
+    if x.get_size() and x.get_size()[-1] == 1:
+        x = ir.ExternKernel.realize_input(x)
+        strides = [*ir.as_storage_and_layout(x)[1].stride[:-1], sympy.S.One]
+        x = ir.try_match_insignificant_strides(x, strides)
+    return lowering.fallback_handler(aten.view.dtype, add_to_fallback_set=False)(x, dtype)
 
 
 def _reinterpreted(viewed: Any, example: Any, shift: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from slang_inductor.codegen.expressions import supports
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import DType
-from slang_inductor.lowering import calls, context, pooling
+from slang_inductor.lowering import calls, context, layouts, pooling
 from slang_inductor.lowering.dtypes import DTYPES
 from slang_inductor.lowering.matrices import attention, convolution, matmul, operands, sdpa
 
@@ -116,12 +116,13 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
 def _view_as(x: Any, dtype: torch.dtype) -> Any:
     """Torch 2.11 does not know how many bits a bool has."""
     dtypes = (x.get_dtype(), dtype)
-    if torch.bool not in dtypes or dtypes[0] is dtype or any(each.is_complex for each in dtypes):
+    if dtypes[0] is dtype or any(each.is_complex for each in dtypes):
         return None
     if dtypes[0].itemsize == dtype.itemsize:
-        return ir.TensorBox(ir.DtypeView.create(x, dtype))
-    by_aten = lowering.fallback_handler(aten.view.dtype, add_to_fallback_set=False)
-    return by_aten(ir.ExternKernel.require_contiguous(x), dtype)
+        return ir.TensorBox(ir.DtypeView.create(x, dtype)) if torch.bool in dtypes else None
+    if torch.bool in dtypes or [*x.get_size()][-1:] == [1]:
+        return layouts.viewed_by_aten(ir.ExternKernel.require_contiguous(x), dtype)
+    return None
 
 
 def _reverse(x: Any, dims: Sequence[int]) -> Any:

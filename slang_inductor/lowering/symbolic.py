@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import sympy
 from torch._inductor.virtualized import V
+from torch.utils._sympy.functions import Identity
 
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import Builder, Computed, DType, Index, IndexValue, IsNegative, Scalar
@@ -91,6 +92,8 @@ class Symbols:
             return (total if kind == "Add" else product)(map(self._index, operands))
         if kind == "Pow" and operands[1].is_Integer and operands[1] > 0:
             return product([self._index(operands[0])] * int(operands[1]))
+        if self._is_uniform(expression) and expression.has(Identity):  # It blocks evaluation.
+            return self._index(expression.replace(Identity, lambda inner: inner))
         if self._is_uniform(expression):
             return Index.of(self._sizes.setdefault(expression, f"size{len(self._sizes)}"))
         if kind == "ModularIndexing":

@@ -70,11 +70,10 @@ def pad_in_place(original: Callable[..., Any], padded: Any, *args: Any) -> Any:
 
     That holds only until the buffer is written, or padded again. None asks for a copy.
     """
-    node = V.graph.current_node
-    source = sharing.root(node.all_input_nodes[0])
-    paddings = [use for use in sharing.uses(source) if use.target is node.target]
-    is_safe = paddings == [node] and not any(map(sharing.written, sharing.uses(source)))
-    return original(padded, *args) if is_safe else None
+    source = sharing.root(V.graph.current_node.all_input_nodes[0])
+    is_padded = any(name in V.graph.buffer_to_padded_size for name in _memory(padded))
+    is_written = any(map(sharing.written, sharing.uses(source)))
+    return None if is_padded or is_written else original(padded, *args)
 
 
 def wait_for_readers(operations: Sequence[Any]) -> None:
