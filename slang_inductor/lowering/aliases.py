@@ -69,7 +69,7 @@ def corrector(graph: GraphModule) -> Callable[[Callable[..., Any]], Callable[...
                 offset, *strides = view.geometry(args)
                 offset += base.storage_offset()
                 is_misplaced = given.storage_offset() != offset or [*given.stride()] != strides
-                if is_misplaced or not torch._C._is_alias_of(given, base):
+                if is_misplaced or given.untyped_storage() is not base.untyped_storage():
                     base = base if given.requires_grad else base.detach()
                     results[view.result] = base.as_strided(given.shape, strides, offset)
             return results
