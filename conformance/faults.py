@@ -215,6 +215,11 @@ def _(x, y):
 # Lowerings.
 
 
+@fault("The gradient of a result with overlapping windows", whole(9, 2, trains=True))
+def _(x):
+    return (x * 2).unfold(0, 3, 1)
+
+
 @fault("`avg_pool2d`'s gradient under `ceil_mode`", whole(2, 6, 10, trains=True), rounding=1e-6)
 def _(x):
     return F.avg_pool2d(x, 3, 2, ceil_mode=True)

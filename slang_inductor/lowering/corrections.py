@@ -8,7 +8,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torch._functorch._aot_autograd import graph_capture
+import torch
+from torch._functorch._aot_autograd import graph_capture, schemas
 from torch._inductor import compile_fx, config, ir, lowering
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.graph import GraphLowering
@@ -50,6 +51,17 @@ def _functionalize(original: Original, *args: Any, meta: Any, **kwargs: Any) -> 
     return original(*args, meta=meta, **kwargs)
 
 
+def _gradient_layout(original: Original, result: Any, *args: Any, **kwargs: Any) -> Any:
+    """AOTAutograd copies a result's gradient into that result's strides, even if they overlap."""
+    layout = original(result, *args, **kwargs)
+    span = 1
+    for stride, size in sorted(zip(layout.stride or (), layout.size or (), strict=True)):
+        if size > 1 and stride < span:
+            return type(layout)(memory_format=torch.contiguous_format)
+        span += (size - 1) * stride
+    return layout
+
+
 def _lower_node(original: Original, graph: GraphLowering, node: Node) -> Any:
     versions, first = Versions.current(), len(graph.operations)
     versions.check_operands(node, graph.env)
@@ -89,6 +101,7 @@ def _fix_strides(original: Original, view: ir.ReinterpretView) -> None:
 
 _HOOKS: tuple[tuple[Any, str, Callable[..., Any]], ...] = (
     (graph_capture, "create_functionalized_fn", _functionalize),
+    (schemas.MemoryFormatMeta, "from_tensor", _gradient_layout),
     (compile_fx, "pre_grad_passes", _instead(pipeline.before_autograd)),
     (compile_fx, "joint_graph_passes", _instead(pipeline.on_joint)),
     (compile_fx, "post_grad_passes", _instead(pipeline.after_autograd)),
