@@ -22,9 +22,9 @@ from typing import cast
 
 import torch
 
-from bench import runner, table
-from bench.results import Results
-from bench.settings import COMPILERS, Settings, Suite
+from bench.harness import runner, table
+from bench.harness.results import Results
+from bench.harness.settings import COMPILERS, Settings, Suite
 
 _TIMEOUT_SECONDS = {"kernels": 90, "models": 360, "optimizer": 360, "host": 120}
 # GPU time leaves out launch gaps anyway, and CUDA graphs would add a copy of every input to it.
@@ -103,7 +103,7 @@ def main() -> int:
     parser = _parser()
     arguments = parser.parse_args()
     settings = _settings(parser, arguments)
-    suite = cast(Suite, importlib.import_module(f"bench.{settings.suite}"))
+    suite = cast(Suite, importlib.import_module(f"bench.suites.{settings.suite}"))
     cases = suite.cases(settings)
     if not cases:
         parser.error(f"no case matches {settings.filter!r}: see --list")

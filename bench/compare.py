@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench.results import FORMAT_VERSION
-from bench.settings import OURS
+from bench.harness.results import FORMAT_VERSION
+from bench.harness.settings import OURS
 
 _SAME_SETTINGS = ("suite", "device", "mode", "small")
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import slang_inductor as si
-from bench import timing
+from bench.harness import timing
 from slang_inductor.commands.doctor import examine
 
 _SIZES = (2048, 2**26)
@@ -58,7 +58,7 @@ def main() -> None:
         device.side.take_back(device.queue.submit([], device.side.hand_over()))
 
     print(f"{device.name}, torch {torch.__version__}")
-    bare = microseconds(lambda: device.in_turn(round_trip))
+    bare = microseconds(lambda: device.exclusively(round_trip))
     print(f"bare round trip: {bare:.0f} µs")
 
     call = on_vulkan(chain, torch.randn(32, 32).cuda() * 0.1, torch.randn(32).cuda())

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bench import accuracy, timing
+from bench.harness import accuracy, timing
 from slang_inductor.commands.doctor import examine
 
 _CALLS = 15
@@ -90,7 +90,11 @@ def _stages(
         results[:] = [function(*inputs)]
         return [*results]
 
-    return [forward] + [lambda: [*torch.autograd.grad(results, inputs, gradient)]] * trains
+    return (
+        [forward, lambda: [*torch.autograd.grad(results, inputs, gradient)]]
+        if trains
+        else [forward]
+    )
 
 
 def _measure(name: str, case: Case, bandwidth: float) -> None:
@@ -112,7 +116,7 @@ def _measure(name: str, case: Case, bandwidth: float) -> None:
         share = sum(each.nbytes for each in inputs) / seconds / bandwidth
         print(
             f"{name + stage:42} {seconds * 1e6:7.0f} {rivals * 1e6:7.0f} {rivals / seconds:6.2f}",
-            f"{share:.0%} of copy bandwidth" * ("row" in name),
+            f"{share:.0%} of copy bandwidth" if "row" in name else "",
         )
 
 

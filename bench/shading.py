@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import slang_inductor as si
-from bench import accuracy
+from bench.harness import accuracy
 from bench.interop import microseconds
 
 _SOURCE = Path(__file__).parent.parent / "examples" / "shading.slang"

@@ -15,10 +15,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import slang_inductor as si
-from bench.model_cases import MODELS
+from bench.suites.model_cases import MODELS
+from slang_inductor.runtime.device import DeviceKernel
 from slang_inductor.runtime.observer import Observer, observing
-from slang_inductor.runtime.variants import Variant, Variants
 from slang_inductor.tuning.site import Site
+from slang_inductor.tuning.variants import Variant
 
 
 class _LargestWrite(Observer):
@@ -26,7 +27,7 @@ class _LargestWrite(Observer):
     bytes = 0
 
     @contextlib.contextmanager
-    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+    def inspect(self, kernel: DeviceKernel, variant: Variant, site: Site) -> Iterator[None]:
         written = sum(site.size(name) * site.dtype(name).itemsize for name in site.kernel.writes)
         self.bytes = max(self.bytes, written)
         yield

@@ -123,7 +123,7 @@ def main() -> int:
     verdicts = journal.read(log)
     chosen = {case: verdicts[case] for case in sorted(cases)}
     print(summary.render(chosen, settings))
-    faults = {"wrong", "crashed", *["raised"] * (flags.suite != "ops")}
+    faults = {"wrong", "crashed"} if flags.suite == "ops" else {"wrong", "crashed", "raised"}
     return int(any(verdict.outcome in faults for verdict in chosen.values()))
 
 

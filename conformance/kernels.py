@@ -6,8 +6,8 @@ It has the schedules that only large tensors get. The sizes are the small ones f
 import torch
 
 import slang_inductor as si
-from bench import kernel_cases
-from bench.kernels import ERROR_BOUND, Call
+from bench.suites import kernel_cases
+from bench.suites.kernels import ERROR_BOUND, Call
 from conformance.settings import Settings, Verdict, first_line
 
 

@@ -29,5 +29,6 @@ def render(verdicts: Mapping[str, Verdict], settings: Settings) -> str:
         lines.append(
             f"A kernel for {share:.1%} of the {len(wanted)} ops for which Inductor has one"
         )
-        lines += [f"None for {', '.join(lacking)}"] * bool(lacking)
+        if lacking:
+            lines.append(f"None for {', '.join(lacking)}")
     return "\n".join(lines)

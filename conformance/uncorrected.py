@@ -6,14 +6,17 @@ from unittest import mock
 import torch
 from torch._inductor import config
 
-from slang_inductor.lowering import corrections, decompositions, dropout, overrides, writes
+from slang_inductor import patches
+from slang_inductor.lowering.inductor import decompositions, dropout
+from slang_inductor.lowering.memory import writes
+from slang_inductor.lowering.ops import overrides
 
 
 @functools.cache
 def switch_off() -> None:
     """Must come before the first compile."""
     config.force_disable_caches = True
-    mock.patch.object(corrections, "install").start()
+    patches.CORRECTIONS.clear()
     mock.patch.object(writes, "race", return_value=None).start()
     mock.patch.object(dropout, "_shows", return_value=False).start()
     decompositions._REPLACED.clear()

@@ -1,6 +1,7 @@
 """Tuning ahead of time."""
 
 import contextlib
+import io
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.progress import Progress
+from rich.table import Column, Table
 
 from slang_inductor import calling, preserving
-from slang_inductor.runtime.graph import Graph
-from slang_inductor.runtime.observer import Observer, observing
-from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.runtime.device import DeviceKernel
+from slang_inductor.runtime.observer import Observer, OpenProgram, observing
 from slang_inductor.tuning.site import Site
+from slang_inductor.tuning.variants import Variant
 
 
 @dataclass
@@ -43,15 +45,16 @@ class TuningTable:
         )
 
     def __repr__(self) -> str:
-        lines = [f"{'kernel':40} calls  default µs  tuned µs  schedule"]
-        lines += [
-            f"{each.name[:40]:40} {each.calls:5} {each.default_seconds * 1e6:11.1f} "
-            f"{each.seconds * 1e6:9.1f}  {each.schedule}"
-            for each in self.kernels
-        ]
-        return "\n".join(
-            [*lines, f"{len(self.kernels)} kernels, together {self.speedup:.2f} times as fast"]
-        )
+        numbers = (Column(name, justify="right") for name in ("calls", "default µs", "tuned µs"))
+        table = Table("kernel", *numbers, "schedule", box=None, pad_edge=False)
+        for each in self.kernels:
+            times = (f"{seconds * 1e6:.1f}" for seconds in (each.default_seconds, each.seconds))
+            table.add_row(each.name[:40], str(each.calls), *times, each.schedule)
+        Console(
+            file=(text := io.StringIO()), width=200, force_jupyter=False, color_system=None
+        ).print(table)
+        total = f"{len(self.kernels)} kernels, together {self.speedup:.2f} times as fast"
+        return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), total])
 
 
 class _Tuner(Observer):
@@ -60,8 +63,8 @@ class _Tuner(Observer):
     def __init__(self, progress: Progress, snapshot: preserving.Snapshot) -> None:
         self.rows: dict[Variant, TunedKernel] = {}
         self._progress, self._task = progress, progress.add_task("Tuning", total=None)
-        self._expected: set[Variants] = set()
-        self._seen: set[Variants] = set()
+        self._expected: set[DeviceKernel] = set()
+        self._seen: set[DeviceKernel] = set()
         self._snapshot, self._thread = snapshot, threading.get_ident()
 
     def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
@@ -69,12 +72,12 @@ class _Tuner(Observer):
         if threading.get_ident() == self._thread:
             self._snapshot.add(calling.tensors_in(arguments))
 
-    def graph(self, graph: Graph) -> None:
+    def graph(self, graph: OpenProgram) -> None:
         self._expected.update(graph.kernels)
         self._progress.update(self._task, total=len(self._expected))
 
     @contextlib.contextmanager
-    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+    def inspect(self, kernel: DeviceKernel, variant: Variant, site: Site) -> Iterator[None]:
         if outcome := variant.tune(site) if variant.untuned else variant.outcome:
             row = TunedKernel(
                 kernel.kernel.name, str(outcome.schedule), outcome.default_seconds, outcome.seconds

@@ -73,10 +73,10 @@ class _Backend:
         try:
             check_torch_version()
             # An older torch would fail this import with a less helpful error.
-            from slang_inductor.lowering import driver
+            from slang_inductor import compiling
 
             ending = getattr(graph, "compile_subgraph_reason", None)
-            compiled = driver.compile_graph(graph, example_inputs, mode, options or {})
+            compiled = compiling.compile_graph(graph, example_inputs, mode, options or {})
         except Exception as error:
             if (own := _own_error(error)) is None:
                 raise

@@ -29,6 +29,10 @@ class OrderError(SlangError):
     """A compiled graph would read a tensor at the wrong time, so it is not run."""
 
 
+class ProgramError(SlangError):
+    """What was loaded as a saved program, or as a description, is not one."""
+
+
 class DeviceError(SlangError):
     """A driver call failed."""
 

@@ -10,7 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from slang_inductor.runtime.vulkan import weights
+from slang_inductor.runtime.planned import weights
 
 _CONTAINERS = (dict, list, tuple, set)
 

@@ -1,5 +1,6 @@
 """One suite for every target. A target that is absent skips, unless REQUIRED_TARGETS names it."""
 
+import collections
 import gc
 import os
 import shutil
@@ -21,6 +22,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/compiler/golden")
+
+
 def pytest_configure(config):
     # The workers of a parallel run inherit the folder, and so share their caches.
     if not hasattr(config, "workerinput"):
@@ -39,6 +44,15 @@ def pytest_configure(config):
     # Mesa writes this cache from a thread of its own, which upsets counts of open files.
     os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
     torch.backends.cudnn.allow_tf32 = False
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, and not one for each test."""
+    reasons = collections.Counter(
+        each.longrepr[2] for each in terminalreporter.stats.get("skipped", ())
+    )
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason.removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(autouse=True)
@@ -112,7 +126,7 @@ def deferring(request, monkeypatch):
     if target.device == "cuda":
         return target
     device = target.runtime
-    if not device.shares_memory:
+    if not device.description.shares_memory:
         pytest.skip("Only a device that shares the host's memory can stand in for CUDA.")
     block = device._block
     monkeypatch.setattr(device.side, "asynchronous", True)

@@ -1,6 +1,9 @@
 """The package's shape, and its commands."""
 
 import ast
+import doctest
+import graphlib
+import importlib
 import re
 
 import pytest
@@ -10,9 +13,14 @@ import slang_inductor as si
 
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
-LAYERS = """errors stats options contents ir planning codegen toolchain tuning debugging runtime
-    functions lowering backend calling report preserving autotuning testing commands __main__
-    __init__""".split()  # noqa: SIM905
+LAYERS = """errors stats options contents plain_data ir description dtypes planning program codegen
+    toolchain tuning debugging runtime functions lowering patches compiling ahead_of_time backend
+    calling report preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
+WITHOUT_TORCH = ("plain_data", "ir", "description", "planning", "program", "codegen", "toolchain")
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
 def imports(path):
@@ -30,10 +38,35 @@ def test_imports_point_one_way():
             if name.startswith("slang_inductor."):
                 assert LAYERS.index(name.split(".")[1]) <= LAYERS.index(layer), (path, name)
             assert layer == "lowering" or not name.startswith("torch._inductor"), (path, name)
-            assert layer not in ("ir", "planning", "codegen") or not name.startswith("torch"), (
-                path,
-                name,
-            )
+            assert layer not in WITHOUT_TORCH or not name.startswith("torch"), (path, name)
+            assert layer != "lowering" or ".runtime." not in name, (path, name)
+            assert "planned" not in path.parts or "vulkan" not in name, (path, name)
+
+
+def test_no_imports_run_in_a_circle():
+    def modules_used(path):
+        return {name if name in MODULES else name.rpartition(".")[0] for name in imports(path)}
+
+    graphlib.TopologicalSorter(
+        {name: modules_used(path) for name, path in MODULES.items()}
+    ).prepare()
+
+
+def test_one_name_means_one_class():
+    trees = (ast.parse(path.read_text()) for path in MODULES.values())
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert not {name for name in names if names.count(name) > 1 and not name.startswith("_")}
+
+
+def test_the_compiler_asks_for_traits_and_not_for_targets():
+    for path in (each for each in MODULES.values() if {"lowering", "codegen"} & {*each.parts}):
+        assert not re.search(r'"vulkan"|description\.target [!=]=', path.read_text()), path
+
+
+@pytest.mark.parametrize("name", [n for n, path in MODULES.items() if ">>> " in path.read_text()])
+def test_the_examples_in_docstrings(name):
+    failed, tried = doctest.testmod(importlib.import_module(name))
+    assert tried and not failed
 
 
 def test_the_public_names():

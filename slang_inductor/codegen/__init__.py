@@ -1,1 +1,1 @@
-"""Kernel + Schedule + Capabilities to Slang text. Pure functions."""
+"""Kernel + Schedule + Description to Slang text. Pure functions."""

@@ -1,6 +1,8 @@
 """What the code generator hands to a toolchain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from slang_inductor.codegen.arguments import Arguments
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,4 @@ class Shader:
     resident: int | None = None
     """How many groups must fit on one processor at once, if that matters."""
     cluster: int = 1
+    arguments: Arguments = field(default_factory=Arguments)

@@ -11,7 +11,7 @@ from rich.table import Table
 from torch import Tensor, nn
 
 from slang_inductor.backend import backend
-from slang_inductor.commands.doctor import Finding, examine_all
+from slang_inductor.commands.doctor import Availability, examine_all
 from slang_inductor.report.collect import Collector
 from slang_inductor.runtime.observer import observing
 
@@ -69,7 +69,7 @@ def _train(
     return torch.tensor(losses), seconds
 
 
-def _compare(finding: Finding, console: Console, table: Table) -> bool:
+def _compare(finding: Availability, console: Console, table: Table) -> bool:
     """Adds a row, and returns whether the target matched eager."""
     torch.manual_seed(0)
     model = _Transformer().to(finding.tensors)

@@ -11,14 +11,14 @@ import torch
 from slang_inductor.backend import check_torch_version
 from slang_inductor.errors import SlangError
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.graph import open_device
+from slang_inductor.runtime.devices import open_device
 from slang_inductor.toolchain import cache, slang
 
 _PACKAGES = ("slang-inductor", "torch", "slangpy", "vulkan", "cuda-bindings")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Availability:
     """A target for the tensors of one device. It works if `device` is set."""
 
     target: str
@@ -30,21 +30,21 @@ class Finding:
         return f"{self.target} ({self.tensors.upper()} tensors)"
 
 
-def examine(target: str, tensors: str) -> Finding:
+def examine(target: str, tensors: str) -> Availability:
     if tensors == "cuda" and not torch.cuda.is_available():
         cure = "an NVIDIA GPU and its driver" if torch.version.cuda else "a CUDA build of torch"
-        return Finding(target, tensors, None, f"Torch finds no CUDA device. It needs {cure}.")
+        return Availability(target, tensors, None, f"Torch finds no CUDA device. It needs {cure}.")
     index = torch.cuda.current_device() if tensors == "cuda" else None
     choice = os.environ.get("SLANG_INDUCTOR_VULKAN_DEVICE") if target == "vulkan" else None
     try:
         check_torch_version()
         slang.library_path()
-        return Finding(target, tensors, open_device(target, index, choice or None))
+        return Availability(target, tensors, open_device(target, index, choice or None))
     except SlangError as error:
-        return Finding(target, tensors, None, str(error))
+        return Availability(target, tensors, None, str(error))
 
 
-def examine_all() -> Iterator[Finding]:
+def examine_all() -> Iterator[Availability]:
     for pair in (("cpu", "cpu"), ("vulkan", "cpu"), ("cuda", "cuda"), ("vulkan", "cuda")):
         yield examine(*pair)
 
@@ -68,8 +68,8 @@ def run() -> bool:
         else:
             print(f"{finding}: not available. {finding.problem}")
     if any(finding.device and finding.target == "vulkan" for finding in findings):
-        from slang_inductor.runtime.vulkan.adapters import adapters
+        from slang_inductor.runtime.vulkan.physical import listed
 
         print("\nThe option vulkan_device takes a number from here, or part of a name:")
-        print(*(f"  {number}: {adapter}" for number, adapter in enumerate(adapters())), sep="\n")
+        print(*(f"  {number}: {adapter}" for number, adapter in enumerate(listed())), sep="\n")
     return not any(finding.device for finding in findings)

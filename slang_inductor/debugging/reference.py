@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from slang_inductor import ir
+from slang_inductor.dtypes import to_torch
 from slang_inductor.ir.index import Atom
 
 # A product has too many terms to hold, so only some of its results are checked.
@@ -45,11 +46,6 @@ class NoReference(Exception):
     """Says what in the kernel has none."""
 
 
-def _torch(dtype: ir.DType) -> torch.dtype:
-    found: torch.dtype = getattr(torch, str(dtype))
-    return found
-
-
 class Evaluation:
     """Each value is a matrix with a line for each row, or something that broadcasts to one."""
 
@@ -57,9 +53,12 @@ class Evaluation:
         self, kernel: ir.Kernel, numbers: Mapping[str, Any], read: Callable[[str, Tensor], Tensor]
     ) -> None:
         """`numbers` are the sizes and scalars. `read` gives a buffer's elements at some indices."""
+        is_sampled, kernel = kernel.algorithm is not None, ir.as_reduction(kernel)
         self.kernel, self._numbers, self._read = kernel, numbers, read
+        if kernel.algorithm:
+            raise NoReference(kernel.algorithm.name)
         rows, self._length = kernel.rows.evaluate(numbers), kernel.row_size.evaluate(numbers)
-        stride = (rows * self._length // _MOST_TERMS if kernel.factors else 0) | 1
+        stride = (rows * self._length // _MOST_TERMS if is_sampled else 0) | 1
         self._row = torch.arange(0, rows, stride, device="cpu")[:, None]
         self._column = torch.arange(self._length, device="cpu")[None]
         self._axes: dict[str, Tensor] = {}
@@ -100,40 +99,43 @@ class Evaluation:
     def evaluate(self, value: ir.Value, known: Sequence[Any] | Mapping[int, Any]) -> Any:
         match value:
             case ir.Constant(dtype, number):
-                exact = torch.float64 if dtype.is_float else _torch(dtype)
-                return torch.tensor(number, dtype=exact, device="cpu").to(_torch(dtype))
+                exact = torch.float64 if dtype.is_float else to_torch(dtype)
+                return torch.tensor(number, dtype=exact, device="cpu").to(to_torch(dtype))
             case ir.Scalar(dtype, name):
-                return torch.tensor(self._numbers[name], dtype=_torch(dtype), device="cpu")
+                return torch.tensor(self._numbers[name], dtype=to_torch(dtype), device="cpu")
             case ir.IndexValue(dtype, index):
-                return self._index(index).to(_torch(dtype))
+                return self._index(index).to(to_torch(dtype))
             case ir.IsNegative(index):
                 return self._index(index) < 0
             case ir.Load(dtype, buffer, index, mask):
                 places, live = torch.broadcast_tensors(self._index(index), self._mask(mask))
-                loaded = torch.zeros_like(places, dtype=_torch(dtype.computed))
+                loaded = torch.zeros_like(places, dtype=to_torch(dtype.computed))
                 return loaded.masked_scatter(live, self._read(buffer, places[live]).to(loaded))
             case ir.Apply(dtype, "cast", (operand,)):
-                return known[operand].to(_torch(dtype)).to(_torch(dtype.computed))
+                return known[operand].to(to_torch(dtype)).to(to_torch(dtype.computed))
             case ir.Apply(dtype, "bitcast", (operand,)):
-                source = known[operand].to(_torch(ir.dtype_of(self.kernel.values[operand])))
-                return source.view(_torch(dtype)).to(_torch(dtype.computed))
+                source = known[operand].to(to_torch(ir.dtype_of(self.kernel.values[operand])))
+                return source.view(to_torch(dtype)).to(to_torch(dtype.computed))
             case ir.Apply(dtype, op, operands) if not op.startswith("rand"):
                 function = _OPS.get(op) or getattr(torch, op, None) or getattr(torch.special, op)
                 arguments = [known[at] for at in operands]
                 if op == "lt" and arguments[0].dtype is torch.uint64:  # Torch cannot order these.
                     arguments = [each.view(torch.int64) ^ -(2**63) for each in arguments]
-                return function(*arguments).to(_torch(dtype.computed))
+                return function(*arguments).to(to_torch(dtype.computed))
             case ir.Reduce(dtypes, kind, operands):
                 fields = self._reduce(kind, *(self.whole(known[at]) for at in operands))
-                return [each.to(_torch(dtype)) for each, dtype in zip(fields, dtypes, strict=True)]
+                return [
+                    each.to(to_torch(dtype)) for each, dtype in zip(fields, dtypes, strict=True)
+                ]
             case ir.ColumnSum(dtype, operand):
-                return self.whole(known[operand]).double().sum(0, True).to(_torch(dtype))
+                return self.whole(known[operand]).double().sum(0, True).to(to_torch(dtype))
             case ir.Scan(_, combiner, operands):
                 return self._scan(combiner, [self.whole(known[at]) for at in operands])
             case ir.Field(_, state, position):
                 return known[state][position]
-        kinds = {ir.Attention: "attention", ir.Invoke: "a function of yours"}
-        raise NoReference(kinds.get(type(value), "random numbers"))
+        raise NoReference(
+            "a function of yours" if isinstance(value, ir.Invoke) else "random numbers"
+        )
 
     def _reduce(self, kind: str, x: Tensor, *more: Tensor) -> Sequence[Tensor]:
         wide = x.double() if x.is_floating_point() else x

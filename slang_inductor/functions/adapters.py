@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from slang_inductor.codegen.writer import Writer
+from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.functions.sources import Sources
 from slang_inductor.functions.types import DiffView, Leaf, Numbers, Parameter, Signature, leaves
 from slang_inductor.toolchain import slang, workspace

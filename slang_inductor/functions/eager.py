@@ -2,21 +2,20 @@
 
 import functools
 import math
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from slang_inductor.codegen.rounding import ceil_div
+from slang_inductor.codegen.counts import ceil_div
 from slang_inductor.errors import ArgumentError, UnsupportedError
 from slang_inductor.functions import entries, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.runtime import standalone
+from slang_inductor.runtime.buffers import Buffer
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.standalone import Buffer
 
 
 def are_plain(values: Sequence[Any]) -> bool:
@@ -105,8 +104,8 @@ def new_results(
 class _Plan:
     batch: tuple[int, ...]
     device: Device
-    launch: standalone.Launch | None
-    numbers: bytes
+    launch: standalone.BoundShader | None
+    numbers: tuple[int, ...]
 
 
 class _Layouts(tuple):
@@ -127,7 +126,7 @@ def _plan(adapter: Adapter, target: str, layouts: _Layouts) -> _Plan:
                 "only return results. Make it an [AutoPyBindCUDA] kernel, and launch that."
             )
     if not points:
-        return _Plan(batch, device, None, b"")
+        return _Plan(batch, device, None, ())
     strides = [
         tensor.expand((*batch, *slot.numbers.shape)).stride()
         for slot, tensor in zip(adapter.operands, tensors, strict=True)
@@ -137,11 +136,11 @@ def _plan(adapter: Adapter, target: str, layouts: _Layouts) -> _Plan:
     numbers = [points, *sizes[1:]]
     for own in strides:
         numbers += [*([own[axis] for axis in axes] or [0]), *own[len(batch) :]]
-    serial = device.capabilities.serial
+    serial = device.description.serial
     shader = entries.for_points(adapter, max(len(axes), 1), serial, points >= 2**32)
     groups = ceil_div(points, entries.POINTS_IN_A_LOOP if serial else shader.threads)
     launch = standalone.bind(device, shader, (groups, 1, 1), (shader.threads, 1, 1), points)
-    return _Plan(batch, device, launch, struct.pack(f"{len(numbers)}q", *numbers))
+    return _Plan(batch, device, launch, tuple(numbers))
 
 
 def _merged(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
@@ -191,8 +190,7 @@ def run(
         for word in views.words(adapter, at, each.tensor, each.writes)
     ]
     spare = views.new_spare(tensors[0].device, debug)
-    described = struct.pack(f"{len(words)}Q", *words)
-    plan.launch([*plain, *whole, Buffer(spare, debug, debug)], described + plan.numbers)
+    plan.launch([*plain, *whole, Buffer(spare, debug, debug)], [*words, *plan.numbers])
     if debug:
         views.raise_fault(adapter, spare, [each.tensor for each in whole])
     return results

@@ -1,42 +1,52 @@
-"""Whole shaders around an adapter, for calls that are not fused into a graph's kernel.
-
-Their arguments are 8 bytes each: every address, and then every number.
-"""
+"""Whole shaders around an adapter, for calls that are not fused into a graph's kernel."""
 
 import functools
 
-from slang_inductor.codegen.expressions import element_type
+from slang_inductor.codegen.arguments import Argument, Arguments
+from slang_inductor.codegen.printing.expressions import element_type
+from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.codegen.writer import Writer
+from slang_inductor.dtypes import from_torch
 from slang_inductor.functions import views
 from slang_inductor.functions.adapters import Adapter, Slot
-from slang_inductor.ir import DType
 
 POINTS_IN_A_LOOP = 2048
 THREADS = 128
+_FORMATS = {"float": "f4x", "double": "d"}
 
 
 def _element(slot: Slot) -> str:
-    return element_type(DType[str(slot.numbers.dtype).removeprefix("torch.").upper()])
+    return element_type(from_torch(slot.numbers.dtype))
 
 
-def _begin(adapter: Adapter, addresses: list[str], numbers: list[str]) -> Writer:
-    out, count = Writer(), len(adapter.views)
-    for module in ("elements", "launch", "storage", "users", adapter.name):
-        out.line(f"import {module};")
-    with out.block("struct Arguments"):
-        for field in (*addresses, *(f"uint64_t address{at}" for at in range(count))):
-            out.line(f"{field};")
-        out.line("uint64_t spare;" * bool(count))
-        for field in (*(f"uint64_t view{at}[{views.WORDS}]" for at in range(count)), *numbers):
-            out.line(f"{field};")
-    return out
+def _size(name: str) -> Argument:
+    return Argument("size", name, "int64_t", "q")
 
 
-def _head(adapter: Adapter, threads: int, more: str = "") -> str:
-    parameters = f"uniform Passed<Arguments> passed, uint3 id : SV_GroupID{more}"
-    attributes = f'[shader("compute")] [numthreads({threads}, 1, 1)]'
-    return f"{attributes}\nvoid slang_{adapter.title}({parameters})"
+class _Entry:
+    """A shader in the making. Each view adds an address, and words that describe it."""
+
+    def __init__(
+        self, adapter: Adapter, addresses: list[Argument], numbers: list[Argument]
+    ) -> None:
+        places = range(len(adapter.views))
+        addresses = addresses + [Argument("address", f"address{at}", "uint64_t") for at in places]
+        if adapter.views:
+            addresses.append(Argument("address", "spare", "uint64_t"))
+        words = [Argument("size", f"view{at}", "uint64_t", length=views.WORDS) for at in places]
+        self._name, self._arguments = (
+            f"slang_{adapter.title}",
+            Arguments((*addresses, *words, *numbers)),
+        )
+        self.out = Writer.for_shader("users", adapter.name)
+        self._arguments.declare(self.out)
+
+    def head(self, threads: int, more: str = "") -> str:
+        parameters = f"{self._arguments.parameter}, uint3 id : SV_GroupID{more}"
+        return f'[shader("compute")] [numthreads({threads}, 1, 1)]\nvoid {self._name}({parameters})'
+
+    def shader(self, threads: int) -> Shader:
+        return Shader(self._name, self.out.text(), threads, arguments=self._arguments)
 
 
 def _call(adapter: Adapter, scalars: list[str], address: str = "args.address{}") -> str:
@@ -56,15 +66,19 @@ def for_points(adapter: Adapter, rank: int, serial: bool, wide: bool) -> Shader:
     """
     operands = [slot for slot in adapter.operands if not slot.is_view]
     results = [slot for slot in adapter.results if not slot.is_view]
-    addresses = [f"Input<{_element(slot)}> in{at}" for at, slot in enumerate(operands)]
-    addresses += [f"Output<{_element(slot)}> out{at}" for at, slot in enumerate(results)]
-    numbers = ["int64_t points", *(f"int64_t size{axis}" for axis in range(1, rank))]
+    addresses = [
+        Argument("address", f"{name}{at}", f"{storage}<{_element(slot)}>")
+        for name, storage, slots in (("in", "Input", operands), ("out", "Output", results))
+        for at, slot in enumerate(slots)
+    ]
+    numbers = ["points", *(f"size{axis}" for axis in range(1, rank))]
     for at, slot in enumerate(operands):
-        numbers += [f"int64_t stride{at}_{axis}" for axis in range(rank + len(slot.numbers.shape))]
+        numbers += [f"stride{at}_{axis}" for axis in range(rank + len(slot.numbers.shape))]
 
-    out, threads = _begin(adapter, addresses, numbers), 1 if serial else THREADS
+    entry = _Entry(adapter, addresses, [*map(_size, numbers)])
+    out, threads = entry.out, 1 if serial else THREADS
     integer = "uint64_t" if wide else "uint"
-    with out.block(_head(adapter, threads)):
+    with out.block(entry.head(threads)):
         out.line("let args = passed.get();")
         out.line(f"let share = {POINTS_IN_A_LOOP if serial else threads};")
         out.line("let first = int64_t(groupIndex(id)) * share;")
@@ -86,13 +100,24 @@ def for_points(adapter: Adapter, rank: int, serial: bool, wide: bool) -> Shader:
             places = ((at, s.width, n) for at, s in enumerate(results) for n in range(s.width))
             for field, (at, count, n) in enumerate(places):
                 out.line(f"args.out{at}.store(point * {count} + {n}, results.r{field});")
-    return Shader(f"slang_{adapter.title}", out.text(), threads)
+    return entry.shader(threads)
+
+
+def _components(adapter: Adapter) -> list[Slot]:
+    return [slot for slot in adapter.operands if not slot.is_view for _ in range(slot.width)]
+
+
+def _scalars(adapter: Adapter) -> list[Argument]:
+    """One for each component. Integers of any type come through torch as signed ones."""
+    return [
+        Argument("scalar", f"number{at}", "uint64_t", _FORMATS.get(slot.numbers.carrier, "q"))
+        for at, slot in enumerate(_components(adapter))
+    ]
 
 
 def _decoded(adapter: Adapter) -> list[str]:
-    slots = (slot for slot in adapter.operands if not slot.is_view)
-    elements = (_element(slot) for slot in slots for _ in range(slot.width))
-    return [f"{element}.decode(args.number{at})" for at, element in enumerate(elements)]
+    slots = enumerate(_components(adapter))
+    return [f"{_element(slot)}.decode(args.number{at})" for at, slot in slots]
 
 
 @functools.cache
@@ -102,13 +127,10 @@ def for_launch(adapter: Adapter, threads: int, whole_subgroups: bool) -> Shader:
     The numbers are the block's and the grid's sizes, and then the bits of each component.
     """
     scalars = _decoded(adapter)
-    numbers = [
-        "uint block[3]",
-        "uint grid[3]",
-        *(f"uint64_t number{n}" for n in range(len(scalars))),
-    ]
-    out = _begin(adapter, [], numbers)
-    with out.block(_head(adapter, threads or 1, ", uint local : SV_GroupIndex" * bool(threads))):
+    sizes = [Argument("size", name, "uint", "I", length=3) for name in ("block", "grid")]
+    entry = _Entry(adapter, [], sizes + _scalars(adapter))
+    out, local = entry.out, ", uint local : SV_GroupIndex" if threads else ""
+    with out.block(entry.head(threads or 1, local)):
         out.line("let args = passed.get();")
         out.line("#ifndef CUDA")
         for name in ("block", "grid"):
@@ -123,15 +145,16 @@ def for_launch(adapter: Adapter, threads: int, whole_subgroups: bool) -> Shader:
         with out.block(""):
             out.line("#ifndef CUDA\nplaceThread_(thread, block, groupIndex(id), grid);\n#endif")
             out.line(f"{_call(adapter, scalars)};")
-    return Shader(f"slang_{adapter.title}", out.text(), threads)
+    return entry.shader(threads)
 
 
 def for_analysis(adapter: Adapter, address: str) -> Shader:
     """Calls it once, on unknown numbers. `address` makes a view's address from its position."""
     scalars = _decoded(adapter)
-    numbers = ["uint64_t place", "uint3 block", "uint3 grid"]
-    out = _begin(adapter, [], [*numbers, *(f"uint64_t number{n}" for n in range(len(scalars)))])
-    with out.block(_head(adapter, 1)):
+    sizes = [Argument("size", name, "uint3", "3I") for name in ("block", "grid")]
+    entry = _Entry(adapter, [], [Argument("size", "place", "uint64_t"), *sizes, *_scalars(adapter)])
+    out = entry.out
+    with out.block(entry.head(1)):
         out.line("let args = passed.get();")
         out.line("#ifndef CUDA")
         out.line("placeThread_(id.x, args.block, id.y, args.grid);")
@@ -140,4 +163,4 @@ def for_analysis(adapter: Adapter, address: str) -> Shader:
         out.line("#ifdef CUDA")
         out.line(f"*({adapter.name}_Results*)args.place = results;")
         out.line("#endif")
-    return Shader(f"slang_{adapter.title}", out.text(), 1)
+    return entry.shader(1)

@@ -40,7 +40,7 @@ def _roles(kernel: str, primal_kernel: str) -> tuple[int, ...]:
     return tuple(roles)
 
 
-class Launch:
+class PendingLaunch:
     """A kernel with its arguments. Nothing runs until `launchRaw`."""
 
     def __init__(self, name: str, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> None:
@@ -79,7 +79,7 @@ class _Binder:
         self._name, self._parameters, self._options = signature.name, signature.parameters, options
         self._possible = mode == "value" or signature.differentiable
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> PendingLaunch:
         adapter = self.adapter
         if not self._possible:
             raise UnsupportedError(f"{self._name} has no derivative. Mark it [Differentiable].")
@@ -115,7 +115,9 @@ class _Binder:
         eager.check_devices(
             adapter, [adapter.views[at] for at in present], [tensors[at] for at in present]
         )
-        return Launch(self._name, (adapter.name, tensors, roles, integers, floats), self._options)
+        return PendingLaunch(
+            self._name, (adapter.name, tensors, roles, integers, floats), self._options
+        )
 
     def _view(self, slot: Slot, tensor: Any, role: int) -> torch.Tensor:
         where = f"{self._name}: {slot.label}"
@@ -131,7 +133,7 @@ class _Binder:
         return tensor.detach()
 
 
-class Kernel:
+class UserKernel:
     """Call it, its `fwd` or its `bwd` with the arguments, and then `launchRaw` the result."""
 
     def __init__(self, sources: Sources, signature: Signature, target: str, debug: bool) -> None:
@@ -143,7 +145,7 @@ class Kernel:
         launches.guards.setdefault(self.bwd.adapter.name, KernelGuard(*adapters))
         self.__name__ = signature.name
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> PendingLaunch:
         return self._value(*args, **kwargs)
 
     def __repr__(self) -> str:

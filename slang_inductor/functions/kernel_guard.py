@@ -10,10 +10,10 @@ from slang_inductor.functions import comparison, guard, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.functions.comparison import Finding, Subject, Tensors
-from slang_inductor.runtime.standalone import span
+from slang_inductor.runtime.buffers import span
 
 Views = Sequence[torch.Tensor | None]
-Launch = Callable[[Adapter, Views], object]
+Relaunch = Callable[[Adapter, Views], object]
 """Launches it with the caller's numbers and grid, and lets it write to all views."""
 
 
@@ -23,7 +23,7 @@ class KernelGuard:
         self._findings: dict[tuple[str, torch.device], Finding] = {}
         self._tries = collections.Counter[tuple[str, torch.device]]()
 
-    def check(self, target: str, device: torch.device, given: Views, launch: Launch) -> None:
+    def check(self, target: str, device: torch.device, given: Views, launch: Relaunch) -> None:
         """`given` are the views of a launch of `.bwd`. Raises if that is wrong."""
         key = target, device
         if key not in self._findings and comparison.can_wait_for(device):
@@ -35,7 +35,7 @@ class KernelGuard:
         if self._findings.get(key) is Finding.WRONG:
             raise guard.refusal(self.value.signature.name)
 
-    def _finding(self, given: Views, launch: Launch) -> Finding:
+    def _finding(self, given: Views, launch: Relaunch) -> Finding:
         # A kernel that reads what it writes is no function from some views to others.
         access = access_of(self.value)
         if access.reads & access.writes or not guard.is_slangs_own(self.value):
@@ -63,7 +63,7 @@ class _Launches(Subject):
         self,
         owner: KernelGuard,
         given: Views,
-        launch: Launch,
+        launch: Relaunch,
         inputs: dict[int, int],
         outputs: dict[int, int],
     ) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from slang_inductor.functions.adapters import Adapter
 from slang_inductor.functions.kernel_guard import KernelGuard, Views
 from slang_inductor.functions.ops import library
 from slang_inductor.runtime import standalone
-from slang_inductor.runtime.standalone import Buffer
+from slang_inductor.runtime.buffers import Buffer
 
 # What happens to a view. `roles` has one for each, and READ and WRITTEN take the next tensor of
 # their list. IGNORED is read only in name: the kernel's stores to it are dropped, as is right.
@@ -23,7 +22,6 @@ ABSENT, READ, WRITTEN, IGNORED = range(4)
 
 # CUDA's, so that a launch is legal on all targets or on none.
 _LARGEST_BLOCK, _LARGEST_GRID, _MOST_THREADS = (1024, 1024, 64), (2**31 - 1, 65535, 65535), 1024
-_FORMATS = {"float": "f4x", "double": "d"}
 
 kernels: dict[str, Adapter] = {}
 guards: dict[str, KernelGuard] = {}
@@ -59,14 +57,14 @@ def check_sizes(name: str, block: tuple[int, ...], grid: tuple[int, ...]) -> Non
 @functools.lru_cache(maxsize=1024)
 def _bind(
     adapter: Adapter, target: str, home: torch.device, block: tuple[int, ...], grid: tuple[int, ...]
-) -> standalone.Launch | None:
+) -> standalone.BoundShader | None:
     check_sizes(adapter.signature.name, block, grid)
     threads = math.prod(block)
     if not math.prod(grid):
         return None
     device = standalone.device_for(target, home)
-    fixed = threads if device.target == "vulkan" else 0
-    shader = entries.for_launch(adapter, fixed, device.capabilities.is_whole_subgroups(fixed))
+    fixed = threads if device.description.fixes_group_size else 0
+    shader = entries.for_launch(adapter, fixed, device.description.is_whole_subgroups(fixed))
     return standalone.bind(device, shader, grid, block, 16 * threads * math.prod(grid))
 
 
@@ -91,7 +89,7 @@ def _launch(
         None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
         for role in roles
     ]
-    bits = _bits(adapter, integers, floats)
+    scalars = _scalars(adapter, integers, floats)
 
     def run(
         own: Adapter, tensors: Views, roles: Sequence[int] = (), debug: bool = False
@@ -109,8 +107,7 @@ def _launch(
                 words += views.words(own, at, tensor, role == WRITTEN, reports=role != IGNORED)
         launch = _bind(own, target, home, tuple(block), tuple(grid))
         assert launch
-        numbers = struct.pack(f"{len(words)}Q6I", *words, *block, *grid)
-        launch([*buffers, Buffer(spare, debug, debug)], numbers + bits)
+        launch([*buffers, Buffer(spare, debug, debug)], [*words, *block, *grid, *scalars])
         return spare
 
     if guard := guards.get(kernel):
@@ -124,13 +121,11 @@ def _launch(
         views.raise_fault(adapter, spare, given)
 
 
-def _bits(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) -> bytes:
-    slots = (slot for slot in adapter.operands if not slot.is_view)
-    formats = [_FORMATS.get(slot.numbers.carrier, "q") for slot in slots for _ in range(slot.width)]
+def _scalars(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) -> list[float]:
+    """The op takes the two kinds apart, and the kernel in the order of its parameters."""
     whole, real = iter(integers), iter(floats)
-    return struct.pack(
-        "".join(formats), *(next(whole if each == "q" else real) for each in formats)
-    )
+    slots = (slot for slot in adapter.operands if not slot.is_view for _ in range(slot.width))
+    return [next(real if slot.numbers.carrier in ("float", "double") else whole) for slot in slots]
 
 
 def _launch_negated(

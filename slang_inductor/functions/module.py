@@ -14,7 +14,7 @@ from slang_inductor import options
 from slang_inductor.errors import CompileError, OptionError, UnsupportedError
 from slang_inductor.functions import sources as files
 from slang_inductor.functions.function import Function
-from slang_inductor.functions.kernel import DiffTensorView, Kernel
+from slang_inductor.functions.kernel import DiffTensorView, UserKernel
 from slang_inductor.functions.ops import ops_of
 from slang_inductor.functions.reflection import Contents, reflect
 from slang_inductor.functions.types import Numbers, Signature, Struct, leaves, structs
@@ -193,7 +193,7 @@ def _populate(
     for name, overloads in contents.functions.items():
         usable = [each for each in overloads if not _problem(each)]
         if usable and usable[0].is_kernel:
-            members[name] = Kernel(sources, usable[0], target, debug)
+            members[name] = UserKernel(sources, usable[0], target, debug)
         elif usable:
             members[name] = Function(
                 [ops_of(sources, each) for each in usable], classes, target, debug

@@ -13,13 +13,13 @@ from slang_inductor.functions.types import (
     SCALARS,
     Array,
     DiffView,
-    Field,
+    Member,
     Numbers,
     Parameter,
     Signature,
     Struct,
+    TensorView,
     Type,
-    View,
 )
 from slang_inductor.toolchain import slang
 from slang_inductor.toolchain.workspace import RENAMED
@@ -191,7 +191,7 @@ class _Reader:
             element = self._type(self._type_named(name.partition("<")[2].removesuffix(">")))
             if not isinstance(element, Numbers) or len(element.shape) > 1:
                 raise UnsupportedError(f"the elements of {name} are neither scalars nor vectors")
-            return View(name, element)
+            return TensorView(name, element)
 
         def members(of: _Handle) -> dict[str, _Handle]:
             variables = _all("Type", of, "GetFieldCount", "GetFieldByIndex")
@@ -200,11 +200,11 @@ class _Reader:
         derivative = self._type_named(f"{name}.Differential")
         own, derived = members(kind), members(derivative) if derivative else {}
         fields = tuple(
-            Field(RENAMED.sub("", member), self._type(each), member in derived)
+            Member(RENAMED.sub("", member), self._type(each), member in derived)
             for member, each in own.items()
         )
         if short_name == "si_DiffTensorView" and fields[1].type.name == "si_AtomicAdd":
-            assert isinstance(fields[0].type, View)
+            assert isinstance(fields[0].type, TensorView)
             return DiffView(name, fields[0].type)
         return Struct(name, RENAMED.sub("", short_name), fields, derived.keys() <= own.keys())
 

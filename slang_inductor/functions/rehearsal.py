@@ -21,11 +21,11 @@ from slang_inductor.functions.guard import Guard
 
 _log = logging.getLogger(__name__)
 
-Place = Callable[[torch.device], str]
+TargetOf = Callable[[torch.device], str]
 """The target on which tensors of a device will run."""
 
 
-def trusted_backwards(graph: fx.GraphModule, inputs: Sequence[Any], place: Place) -> list[str]:
+def trusted_backwards(graph: fx.GraphModule, inputs: Sequence[Any], place: TargetOf) -> list[str]:
     """Returns the names of the adapters that the graph's backward will call."""
     calls = dict(_differentiated_calls(graph))
     pending = {
@@ -83,7 +83,7 @@ def _harmless() -> set[Any]:
 
 
 class _Rehearsal(fx.Interpreter):
-    def __init__(self, graph: fx.GraphModule, pending: set[fx.Node], place: Place) -> None:
+    def __init__(self, graph: fx.GraphModule, pending: set[fx.Node], place: TargetOf) -> None:
         super().__init__(graph)
         self._pending, self._place = pending, place
 

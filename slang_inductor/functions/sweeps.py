@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from slang_inductor.codegen.writer import Writer
+from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.functions import eager
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.toolchain import workspace

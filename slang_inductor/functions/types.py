@@ -61,7 +61,7 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class View:
+class TensorView:
     name: str
     element: Numbers
 
@@ -75,11 +75,11 @@ class DiffView:
     """With the default wrapper. One with the user's own is a struct like any other."""
 
     name: str
-    primal: View
+    primal: TensorView
 
 
 @dataclass(frozen=True)
-class Field:
+class Member:
     name: str
     type: "Type"
     differentiable: bool
@@ -89,7 +89,7 @@ class Field:
 class Struct:
     name: str
     short_name: str
-    fields: tuple[Field, ...]
+    fields: tuple[Member, ...]
     mirrored: bool = True
     """False if its derivative has fields of other names, which we cannot match to its own."""
 
@@ -103,7 +103,7 @@ class Array:
     count: int
 
 
-Type = Numbers | View | DiffView | Struct | Array
+Type = Numbers | TensorView | DiffView | Struct | Array
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Leaf:
 
     parameter: Parameter
     path: str
-    type: Numbers | View | DiffView
+    type: Numbers | TensorView | DiffView
     differentiable: bool
 
     @property

@@ -6,8 +6,8 @@ import torch
 
 from slang_inductor.errors import ArgumentError, KernelIndexError
 from slang_inductor.functions.adapters import Adapter, Slot
-from slang_inductor.functions.types import DiffView, View
-from slang_inductor.runtime.standalone import span
+from slang_inductor.functions.types import DiffView, TensorView
+from slang_inductor.runtime.buffers import span
 
 WORDS = 7
 ABSENT = (0,) * WORDS
@@ -16,9 +16,9 @@ _MOST_DIMENSIONS = 5
 _SPARE_WORDS = 64
 
 
-def view_type(slot: Slot) -> View:
+def view_type(slot: Slot) -> TensorView:
     kind = slot.leaf.type
-    assert isinstance(kind, View | DiffView)
+    assert isinstance(kind, TensorView | DiffView)
     return kind.primal if isinstance(kind, DiffView) else kind
 
 

@@ -1,12 +1,15 @@
-"""A small typed kernel IR: immutable, printable, and the same as its `repr` evaluated here."""
+"""A small typed kernel IR: immutable, printable, and checked by a verifier."""
 
+from slang_inductor.ir.algorithms import as_reduction, with_product
 from slang_inductor.ir.builder import Builder, Rewriter
 from slang_inductor.ir.dtype import DType, promote
 from slang_inductor.ir.index import Call, Computed, Index, Var
-from slang_inductor.ir.kernel import Axis, Kernel
+from slang_inductor.ir.kernel import Kernel
 from slang_inductor.ir.ops import (
+    Algorithm,
     Apply,
-    Attention,
+    Axis,
+    Chain,
     Check,
     ColumnSum,
     Combiner,
@@ -28,13 +31,15 @@ from slang_inductor.ir.ops import (
 )
 from slang_inductor.ir.ranges import Facts, Range, range_of
 from slang_inductor.ir.text import describe
+from slang_inductor.ir.verifier import verified
 
 __all__ = [
+    "Algorithm",
     "Apply",
-    "Attention",
     "Axis",
     "Builder",
     "Call",
+    "Chain",
     "Check",
     "ColumnSum",
     "Combiner",
@@ -60,8 +65,11 @@ __all__ = [
     "Store",
     "Value",
     "Var",
+    "as_reduction",
     "describe",
     "dtype_of",
     "promote",
     "range_of",
+    "verified",
+    "with_product",
 ]

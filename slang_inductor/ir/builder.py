@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index
-from slang_inductor.ir.kernel import Axis, Kernel
+from slang_inductor.ir.kernel import Kernel
 from slang_inductor.ir.ops import (
     Apply,
+    Axis,
     Combiner,
     Constant,
     Effect,
@@ -66,7 +67,10 @@ class Builder:
 
     def fields(self, state: Reduce | Scan) -> tuple[int, ...]:
         at = self.add(state)
-        return tuple(self.add(Field(dtype, at, n)) for n, dtype in enumerate(state.dtypes))
+        return tuple(self.field(at, dtype, n) for n, dtype in enumerate(state.dtypes))
+
+    def field(self, state: int, dtype: DType, position: int = 0) -> int:
+        return self.add(Field(dtype, state, position))
 
     def inline(self, combiner: Combiner, arguments: Sequence[int]) -> tuple[int, ...]:
         new = list(arguments)
@@ -118,7 +122,7 @@ class Rewriter(Builder):
         self.effects += [self.translate(effect) for effect in effects]
 
     def replace_state(self, state: int, fields: Sequence[int]) -> None:
-        """Stands `fields` in for the parts of a reduction or a scan."""
+        """Stands `fields` in for the parts of a state."""
         for at, value in enumerate(self.source.values):
             if isinstance(value, Field) and value.state == state:
                 self.replaced[at] = fields[value.position]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Function = Literal["div", "mod", "min", "max"]
+IndexFunction = Literal["div", "mod", "min", "max"]
 
-_FUNCTIONS: dict[Function, Callable[[int, int], int]] = {
+_FUNCTIONS: dict[IndexFunction, Callable[[int, int], int]] = {
     # A zero divisor is the size of an empty axis, whose indices nothing uses.
     "div": lambda a, b: a // b if b else 0,
     "mod": lambda a, b: a % b if b else 0,
@@ -33,7 +33,7 @@ class Var:
 class Call:
     """`div` and `mod` round down, as in Python."""
 
-    function: Function
+    function: IndexFunction
     left: Index
     right: Index
 
@@ -185,7 +185,7 @@ def product(factors: Iterable[IndexLike]) -> Index:
     return result
 
 
-def call(function: Function, left: IndexLike, right: IndexLike) -> Index:
+def call(function: IndexFunction, left: IndexLike, right: IndexLike) -> Index:
     """Applies a function, folding what constants allow."""
     left, right = Index.of(left), Index.of(right)
     divisor = right.constant

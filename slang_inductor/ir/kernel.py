@@ -7,8 +7,9 @@ from functools import cached_property
 from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index, product
 from slang_inductor.ir.ops import (
-    Apply,
-    Attention,
+    Algorithm,
+    Axis,
+    Chain,
     Check,
     ColumnSum,
     Effect,
@@ -23,12 +24,6 @@ from slang_inductor.ir.ops import (
     Value,
 )
 from slang_inductor.ir.ranges import Facts, Range, range_of
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    size: Index
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Kernel:
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return self.parallel + self.reduced
+        return self.parallel + self.reduced + (self.algorithm.axes if self.algorithm else ())
 
     @property
     def rows(self) -> Index:
@@ -62,18 +57,22 @@ class Kernel:
     def accesses(self) -> tuple[Load | Store, ...]:
         return tuple(n for n in (*self.values, *self.effects) if isinstance(n, Load | Store))
 
+    @property
+    def _touching(self) -> tuple[Load | Store | Chain, ...]:
+        return (*self.accesses, *self.chains)
+
     @cached_property
     def buffers(self) -> dict[str, DType]:
         """The buffer parameters, in order."""
-        return {access.buffer: access.dtype for access in self.accesses}
+        return {each.buffer: each.dtype for each in self._touching}
 
     @cached_property
     def reads(self) -> frozenset[str]:
-        return frozenset(a.buffer for a in self.accesses if isinstance(a, Load) or a.atomic)
+        return frozenset(a.buffer for a in self._touching if not isinstance(a, Store) or a.atomic)
 
     @cached_property
     def writes(self) -> frozenset[str]:
-        return frozenset(a.buffer for a in self.accesses if isinstance(a, Store))
+        return frozenset(e.buffer for e in self.effects if isinstance(e, Store | Chain))
 
     @property
     def overwrites_row_input(self) -> bool:
@@ -119,24 +118,12 @@ class Kernel:
         return {at: value for at, value in enumerate(self.values) if isinstance(value, Scan)}
 
     @cached_property
-    def attention(self) -> Attention | None:
-        return next((value for value in self.values if isinstance(value, Attention)), None)
+    def chains(self) -> tuple[Chain, ...]:
+        return tuple(effect for effect in self.effects if isinstance(effect, Chain))
 
     @cached_property
-    def factors(self) -> tuple[int, ...]:
-        """The two loads that it multiplies, if it is a matrix product with ops on the result.
-
-        A product with gaps sums `where(present, dot(a, b), 0)`. In a gap, a load is masked.
-        """
-        if len(self.reductions) != 1 or any(e.scope is not Scope.ROW for e in self.effects):
-            return ()
-        [total] = self.reductions.values()
-        term = self.values[total.operands[0]]
-        if isinstance(term, Apply) and term.op == "where":
-            term = self.values[term.operands[1]]
-        if not (isinstance(term, Apply) and term.op == "dot"):
-            return ()
-        return term.operands * all(isinstance(self.values[at], Load) for at in term.operands)
+    def algorithm(self) -> Algorithm | None:
+        return next((value for value in self.values if isinstance(value, Algorithm)), None)
 
     @cached_property
     def functions(self) -> tuple[str, ...]:
@@ -161,8 +148,8 @@ class Kernel:
         for value in self.values:
             names = axes & value.index.names() if isinstance(value, Indexed) else frozenset()
             names = names.union(*(found[used] for used in value.inputs()))
-            if isinstance(value, Reduce | Scan):
-                names = axes - reduced if isinstance(value, Reduce) else axes
+            if isinstance(value, Reduce | Algorithm | Scan):
+                names = axes if isinstance(value, Scan) else axes - reduced
             found.append(reduced if isinstance(value, ColumnSum) else names)
         return tuple(found)
 

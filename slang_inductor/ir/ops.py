@@ -23,10 +23,15 @@ class Scope(enum.Enum):
     ELEMENT = "at each point of all axes"
     ROW = "once for each point of the parallel axes"
     COLUMN = "once for each point of the reduced axes"
-    TRIP = "once in each group of a chained scan, whose links start at the index"
 
     def __repr__(self) -> str:
         return f"Scope.{self.name}"
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    size: Index
 
 
 @dataclass(frozen=True)
@@ -109,7 +114,7 @@ class Apply(Node):
     """An elementwise op, under Inductor's name for it. It is defined for all operands.
 
     A 16-bit float is held in 32 bits. Only loads and casts have such a type; arithmetic does not.
-    The op `dot` multiplies two loads, and marks the sum that takes it as a matrix product.
+    The op `dot` multiplies the two factors of a term of a matrix product.
     """
 
     dtype: DType
@@ -175,37 +180,27 @@ class Invoke(Node):
 
 
 @dataclass(frozen=True)
-class Attention(Node):
-    """One kernel's share of attention. The parallel axes pick a head.
+class Algorithm(Node):
+    """Work that `shaders/` does in tiles: a matrix product, or attention. `Field` picks a result.
 
-    The reduced axes are `query`, `key`, and the positions `depth` in a key and `width` in a value.
-    `Field` picks the results, each of which runs along two of them, or one:
-
-    | part    | results                                                |
-    |---------|--------------------------------------------------------|
-    | forward | the result, each row's log sum, and its correction     |
-    | queries | the query's gradient, without the scale                |
-    | keys    | the key's gradient, without the scale, and the value's |
-
-    `attention.slang` describes the operands. The last three are the backward's.
+    Each operand is the root of a subgraph, which the algorithm evaluates at whichever points it
+    needs. It folds the kernel's reduced axes, and walks its own `axes`, along which its results
+    and the effects on them may run too. `codegen/tiles/` has a file for each name.
     """
 
-    part: Literal["forward", "queries", "keys"]
-    causal: bool
-    query: int
-    key: int
-    value: int
-    scale: int
-    bias: int | None = None
-    summary: int | None = None
-    keep: int | None = None
-    gradient: int | None = None
-    log_sum: int | None = None
-    delta: int | None = None
-    _references = (
-        *("query", "key", "value", "scale", "bias", "summary", "keep"),
-        *("gradient", "log_sum", "delta"),
-    )
+    name: str
+    roles: tuple[str, ...]
+    """What each operand is, such as "query" or "bias"."""
+    operands: tuple[int, ...]
+    options: tuple[str, ...] = ()
+    axes: tuple[Axis, ...] = ()
+    _references = ("operands",)
+
+    def __getitem__(self, role: str) -> int:
+        return self.operands[self.roles.index(role)]
+
+    def get(self, role: str) -> int | None:
+        return self[role] if role in self.roles else None
 
 
 @dataclass(frozen=True)
@@ -241,10 +236,25 @@ class Check(Node):
     _references = ("condition",)
 
 
-State = Reduce | Scan | Invoke | Attention
+@dataclass(frozen=True)
+class Chain(Node):
+    """The groups that share a row of a scan pass their totals on through links in this buffer.
+
+    The row's links start at `index`. It has no scope, since the scan decides when it happens.
+    """
+
+    buffer: str
+    index: Index
+    scan: int
+    dtype: ClassVar[DType] = DType.UINT64
+    scope: ClassVar[None] = None
+    _references = ("scan",)
+
+
+State = Reduce | Scan | Invoke | Algorithm
 Value = Constant | Scalar | IndexValue | IsNegative | Load | Apply | ColumnSum | Field | State
-Effect = Store | Check
-Indexed = IndexValue | IsNegative | Load | Store
+Effect = Store | Check | Chain
+Indexed = IndexValue | IsNegative | Load | Store | Chain
 
 
 def dtype_of(value: Value) -> DType:

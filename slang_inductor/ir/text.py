@@ -1,9 +1,11 @@
-"""Kernels as text, for people."""
+"""Kernels as text. Tuning records are found by it too: see `tuning/keys.py` before changing it."""
 
-from slang_inductor.ir.kernel import Axis, Kernel
+from slang_inductor.ir.kernel import Kernel
 from slang_inductor.ir.ops import (
+    Algorithm,
     Apply,
-    Attention,
+    Axis,
+    Chain,
     Check,
     ColumnSum,
     Constant,
@@ -52,24 +54,29 @@ def _describe(node: Value | Effect) -> str:
             return f"scan({_refer(*operands)})"
         case Invoke(function, operands):
             return f"call {function}({_refer(*operands)})"
-        case Attention(part, causal):
-            return f"{'causal ' * causal}attention {part}({_refer(*node.inputs())})"
+        case Algorithm(name, roles, operands, options, axes):
+            given = ", ".join(f"{role}=%{at}" for role, at in zip(roles, operands, strict=False))
+            return f"{' '.join([name, *options])}({given}){_axes('over', axes)}"
         case Field(dtype, state, position):
             return f"{dtype} %{state}.{position}"
         case Store(_, buffer, index, value):
             return f"{buffer}[{index}] {'+=' if node.atomic else '='} %{value}{_where(node)}"
         case Check(condition, failure):
             return f"check {failure} %{condition}"
+        case Chain(buffer, index, scan):
+            return f"chain %{scan} through {buffer}[{index}]"
+
+
+def _axes(word: str, group: tuple[Axis, ...]) -> str:
+    listed = ", ".join(f"{axis.name} < {axis.size}" for axis in group)
+    return f" {word} {listed}" if group else ""
 
 
 def describe(kernel: Kernel) -> str:
-    def axes(word: str, group: tuple[Axis, ...]) -> str:
-        listed = ", ".join(f"{axis.name} < {axis.size}" for axis in group)
-        return f" {word} {listed}" if group else ""
-
-    lines = [f"{kernel.name}{axes('for', kernel.parallel)}{axes('along', kernel.reduced)}:"]
+    lines = [f"{kernel.name}{_axes('for', kernel.parallel)}{_axes('along', kernel.reduced)}:"]
     lines += [f"  %{at} = {_describe(value)}" for at, value in enumerate(kernel.values)]
     for effect in kernel.effects:
-        scope = "" if effect.scope is Scope.ELEMENT else f"each {effect.scope.name.lower()}: "
-        lines.append(f"  {scope}{_describe(effect)}")
+        scope = effect.scope
+        when = "" if scope is None or scope is Scope.ELEMENT else f"each {scope.name.lower()}: "
+        lines.append(f"  {when}{_describe(effect)}")
     return "\n".join(lines)

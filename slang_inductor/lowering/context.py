@@ -2,25 +2,36 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
+from slang_inductor.description import CPU, Description
 from slang_inductor.options import Options
+from slang_inductor.program.model import GraphKind, Program, Target
 
 _Ledger = TypeVar("_Ledger")
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What lowering needs to know of the device. It is part of the key in Inductor's cache."""
+class Request:
+    """What one graph from Dynamo is compiled for."""
 
-    has_float64: bool = True
-    shares_memory: bool = False
-    """Whether ATen can work in the Vulkan device's memory."""
-    runs_attention: bool = False
+    options: Options
+    for_inductor: Mapping[str, Any]
+    """The options that are Inductor's."""
+    main: torch.device
+    """Where its tensors are. If some are on a GPU, it is that."""
+    targets: Mapping[torch.device, Target]
+    """For each device of its tensors, and the CPU. Only the main one may own its memory."""
+    runs_here: bool = True
+    """False if the targets are only described."""
+
+    @property
+    def description(self) -> Description:
+        return self.targets[self.main].description
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +48,8 @@ class CallSite:
 class Compilation:
     """One forward, backward or inference graph."""
 
-    options: Options
-    vulkan_for: torch.device | None
-    """The device whose tensors run on Vulkan. Others run on the target of their own name."""
-    traits: Traits
-    kind: Literal["inference", "forward", "backward"] = "inference"
+    request: Request
+    kind: GraphKind = "inference"
     first_saved_output: int | None = None
     """In a forward, the outputs from here on are for the backward."""
     strided_views: dict[tuple[str | None, str], list[Any]] = field(default_factory=dict)
@@ -66,6 +74,15 @@ class Compilation:
     """Those whose every write we put there, so that each of their nodes names one value."""
     ledgers: dict[tuple[type, object], Any] = field(default_factory=dict)
     """What `ledger` has made, by its class and the graph or subgraph that it is about."""
+    lowered: dict[torch.fx.Node, Any] = field(default_factory=dict)
+    """What Inductor made of each node."""
+    program: Program | None = None
+    """The result, unless it came from a cache or the graph computes nothing."""
+
+    def describe(self, tensors: torch.device | None) -> Description:
+        """The device that runs these tensors' kernels. Meta tensors count as the CPU's."""
+        target = self.request.targets.get(tensors) if tensors else None
+        return target.description if target else CPU
 
 
 _current: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar("slang", default=None)

@@ -1,7 +1,7 @@
 """Runs Inductor on one graph from Dynamo, with this backend in place of its own."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,19 @@ from torch._inductor import config
 from torch._inductor.choices import InductorChoices
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._inductor.output_code import CompiledFxGraph
 from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
 
-from slang_inductor import options as option_parsing
-from slang_inductor.errors import TargetError
-from slang_inductor.lowering import (
-    aliases,
-    calls,
-    context,
-    decompositions,
-    dropout,
-    hooks,
-    layouts,
-    vulkan_hooks,
-)
-from slang_inductor.lowering.matrices import sdpa
-from slang_inductor.lowering.settings import inductor_settings
-from slang_inductor.runtime.graph import open_device
+from slang_inductor.lowering import context
+from slang_inductor.lowering.inductor import decompositions
+from slang_inductor.lowering.inductor.settings import inductor_settings
+from slang_inductor.lowering.memory import aliases, layouts
+from slang_inductor.lowering.ops import calls
 from slang_inductor.toolchain.cache import digest
 
-_SHARED_BYTES_FOR_ATTENTION = 32768
+Finish = Callable[[Any, context.Compilation], Any]
+"""Takes each graph that Inductor has compiled, and returns what AOTAutograd is to call."""
 
 
 @functools.cache
@@ -68,54 +60,26 @@ class _Choices(InductorChoices):
         return 1
 
 
-def _devices(graph: torch.fx.GraphModule, inputs: Iterable[Any]) -> set[torch.device]:
-    examples = [node.meta.get("example_value", node.meta.get("val")) for node in graph.graph.nodes]
-    leaves = pytree.tree_leaves([*inputs, examples])
-    return {each.device for each in leaves if isinstance(each, torch.Tensor) and not each.is_meta}
+def inductor_options() -> Collection[str]:
+    return config.get_config_copy().keys()
 
 
-def _main_device(target: str, devices: set[torch.device]) -> torch.device:
-    """The GPU if the graph uses one. Its CPU tensors then run on the cpu target."""
-    gpus = sorted((device for device in devices if device.type != "cpu"), key=str)
-    if foreign := [device for device in gpus if device.type != "cuda"]:
-        raise TargetError(
-            f"The slang backend takes CPU and CUDA tensors, and this graph has some on "
-            f"{foreign[0]}. Move them to the CPU and pass options={{'target': 'vulkan'}}."
-        )
-    if (target == "cpu" and gpus) or (target == "cuda" and devices and not gpus):
-        raise TargetError(
-            f"The {target} target does not fit this graph, whose tensors are on "
-            f"{gpus[0] if gpus else 'cpu'}. Move them with .to({target!r}), or use the "
-            "target 'auto'."
-        )
-    if target == "vulkan" and len(gpus) > 1:
-        raise TargetError(
-            f"On the vulkan target a graph uses one GPU, and this one uses {gpus[0]} and "
-            f"{gpus[1]}. Compile each device's part separately."
-        )
-    return gpus[0] if gpus else torch.device("cpu")
+def has_module(compiled: Any) -> bool:
+    """Inductor writes none for a graph that only returns its inputs."""
+    return isinstance(compiled, CompiledFxGraph)
 
 
 def compile_graph(
-    graph: torch.fx.GraphModule, inputs: Sequence[Any], mode: str | None, given: Mapping[str, Any]
+    graph: torch.fx.GraphModule, inputs: Sequence[Any], request: context.Request, finish: Finish
 ) -> Callable[..., Any]:
-    options, for_inductor = option_parsing.parse(mode, given, config.get_config_copy().keys())
-    device = _main_device(options.target, _devices(graph, inputs))
-    on_vulkan = options.target == "vulkan"
-    traits = context.Traits()
-    if on_vulkan:
-        vulkan = open_device("vulkan", device.index, options.vulkan_device)
-        runs_attention = vulkan.capabilities.shared_bytes >= _SHARED_BYTES_FOR_ATTENTION
-        traits = context.Traits(vulkan.has_float64, vulkan.shares_memory, runs_attention)
-
-    settings = inductor_settings(options, for_inductor, device, on_vulkan)
-    slot = "post_grad_custom_post_pass"
-    key = (options, traits, calls.backwards(graph, inputs, options, device if on_vulkan else None))
+    settings, slot = inductor_settings(request), "post_grad_custom_post_pass"
+    targets = sorted(map(repr, request.targets.values()))
+    key = request.options, targets, calls.backwards(graph, inputs, request)
     settings[slot] = _CacheKey(key, settings.get(slot, config.post_grad_custom_post_pass))
 
     def compile_inner(module: torch.fx.GraphModule, examples: Sequence[Any], **kwargs: Any) -> Any:
         """A backward comes here too, perhaps much later and on another thread."""
-        compilation = context.Compilation(options, device if on_vulkan else None, traits)
+        compilation = context.Compilation(request)
         if kwargs.get("is_backward"):
             compilation.kind = "backward"
             examples = layouts.with_symbolic_strides(module, examples)
@@ -127,16 +91,12 @@ def compile_graph(
         if "get_decomp_fn" in kwargs:  # It goes into the cache's key, where a table cannot.
             kwargs["get_decomp_fn"] = decompositions.table
         with context.compiling(compilation), V.set_choices_handler(_Choices()):
-            return compile_fx_inner(module, examples, **kwargs)
+            return finish(compile_fx_inner(module, examples, **kwargs), compilation)
 
     with_right_views = aliases.corrector(graph)
-    hooks.install()
-    build = vulkan_hooks.around(compile_fx, options.resident_weights) if on_vulkan else compile_fx
     with config.patch(settings):
         table = decompositions.table()
-    with sdpa.replaced(device if traits.runs_attention else None), dropout.as_in_eager(graph):
-        compiled = build(graph, inputs, compile_inner, settings, table)
-    return with_right_views(compiled)
+    return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 
 
 def reset_cuda_graphs() -> None:

@@ -1,7 +1,8 @@
 """Which buffers cross between the host and the device, when, and how long each lives there."""
 
 import itertools
-from collections.abc import Collection, Sequence
+import types
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -28,7 +29,7 @@ class Region:
 @dataclass(frozen=True)
 class Plan:
     regions: tuple[Region, ...]
-    lifetimes: dict[str, range]
+    lifetimes: Mapping[str, range]
     """For each buffer on the device, the ops during which it holds its memory."""
 
 
@@ -40,11 +41,21 @@ def plan_copies(
 ) -> Plan:
     """The host has `inputs` at the start and needs `outputs` at the end. Both sides use `shared`
     buffers in the device's memory, so those are never copied.
+
+    Two kernels, and a call of ATen between them that needs only `a`:
+
+    >>> ops = [Op(True, ("x",), ("a", "b")), Op(False, ("a",), ("c",))]
+    >>> ops.append(Op(True, ("b", "c"), ("y",)))
+    >>> for region in plan_copies(ops, inputs=["x"], outputs=["y"]).regions:
+    ...     print(region)
+    Region(ops=range(0, 1), copy_in=('x',), copy_out=('a',))
+    Region(ops=range(2, 3), copy_in=('c',), copy_out=('y',))
     """
     runs = []
     for on_device, group in itertools.groupby(range(len(ops)), lambda at: ops[at].on_device):
         members = list(group)
-        runs += [range(members[0], members[-1] + 1)] * on_device
+        if on_device:
+            runs.append(range(members[0], members[-1] + 1))
     run_of = {at: run for run in runs for at in run}
     copy_in: dict[range, list[str]] = {run: [] for run in runs}
     copy_out: dict[range, list[str]] = {run: [] for run in runs}
@@ -85,4 +96,4 @@ def plan_copies(
     for name in sorted(outputs):
         bring_to_host(name)
     regions = (Region(run, tuple(copy_in[run]), tuple(copy_out[run])) for run in runs)
-    return Plan(tuple(regions), lifetimes)
+    return Plan(tuple(regions), types.MappingProxyType(lifetimes))

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slang_inductor import calling
-from slang_inductor.codegen.program import Program
+from slang_inductor.codegen.generate import ScheduledKernel
 from slang_inductor.planning import heap
 from slang_inductor.report import skips, timing
 from slang_inductor.report.model import (
@@ -14,54 +14,55 @@ from slang_inductor.report.model import (
     GraphReport,
     KernelReport,
     RegionReport,
-    Report,
 )
-from slang_inductor.runtime.graph import Graph
-from slang_inductor.runtime.observer import Observer, observing
-from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.report.summary import Report
+from slang_inductor.runtime.device import DeviceKernel
+from slang_inductor.runtime.observer import Observer, OpenProgram, observing
+from slang_inductor.runtime.planned.layout import Layout
 from slang_inductor.tuning.site import Site
-
-if TYPE_CHECKING:
-    from slang_inductor.runtime.vulkan.layout import Layout
+from slang_inductor.tuning.variants import Variant
 
 
 class Collector(Observer):
     def __init__(self) -> None:
         self.report = Report()
-        self._graphs: dict[Graph, GraphReport] = {}
-        self._kernels: dict[tuple[Variants, object], KernelReport] = {}
+        self._graphs: dict[OpenProgram, GraphReport] = {}
+        self._kernels: dict[tuple[DeviceKernel, object], KernelReport] = {}
         self._current = GraphReport("")
         self._first_step = 0
 
-    def graph(self, graph: Graph) -> None:
+    def graph(self, graph: OpenProgram) -> None:
         if graph not in self._graphs:
-            fallbacks = [FallbackReport(f.op, f.reason, f.origin.lines) for f in graph.fallbacks]
-            self._graphs[graph] = GraphReport(graph.kind, fallbacks=fallbacks)
+            fallbacks = [
+                FallbackReport(f.op, f.reason, f.origin.lines) for f in graph.program.fallbacks
+            ]
+            self._graphs[graph] = GraphReport(graph.program.kind, fallbacks=fallbacks)
             self.report.graphs.append(self._graphs[graph])
 
     def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
         self.report.graph_breaks += [graph_break] if graph_break else []
 
-    def launch(self, kernel: Variants, program: Program) -> None:
+    def launch(self, kernel: DeviceKernel, scheduled: ScheduledKernel) -> None:
         graph = next((each for each in self._graphs if kernel in each.kernels), None)
         if graph is None:  # Another thread's call began before ours.
             return
         self._current = self._graphs[graph]
         self.report.devices[kernel.device.name] = kernel.device.workarounds
-        if (key := (kernel, program.schedule)) not in self._kernels:
-            origins = graph.kernels[kernel]
+        if (key := (kernel, scheduled.schedule)) not in self._kernels:
+            origins = kernel.entry.origins
             self._kernels[key] = KernelReport(
                 kernel.kernel.name,
-                kernel.device.target,
+                kernel.description.target,
                 ops=tuple(dict.fromkeys(op for origin in origins for op in origin.ops)),
                 lines=tuple(dict.fromkeys(line for origin in origins for line in origin.lines)),
-                schedule=str(program.schedule),
-                source="\n".join(dispatch.shader.source for dispatch in program.dispatches),
+                schedule=str(scheduled.schedule),
+                source="\n".join(dispatch.shader.source for dispatch in scheduled.dispatches),
+                _lineage=tuple(dict.fromkeys(op for origin in origins for op in origin.lineage)),
             )
             self._current.kernels.append(self._kernels[key])
         self._kernels[key].calls += 1
 
-    def region(self, layout: "Layout", index: int, bytes_in: int, bytes_out: int) -> None:
+    def region(self, layout: Layout, index: int, bytes_in: int, bytes_out: int) -> None:
         graph, ops = self._current, layout.segment.plan.regions[index].ops
         # A later segment's steps follow those of the one before.
         if index == 0:
@@ -77,7 +78,7 @@ class Collector(Observer):
         graph.live_bytes = max(graph.live_bytes, layout.heap.peak)
 
 
-def _buffers(layout: "Layout", first_step: int) -> list[BufferReport]:
+def _buffers(layout: Layout, first_step: int) -> list[BufferReport]:
     regions, chunks = layout.segment.plan.regions, layout.heap.chunks
     copied_in = {name for region in regions for name in region.copy_in}
     copied_back = {name for region in regions for name in region.copy_out}
@@ -103,19 +104,19 @@ class _Timer(Collector):
 
     def __init__(self) -> None:
         super().__init__()
-        self._figures: dict[tuple[Variants, object], tuple[float, int]] = {}
+        self._figures: dict[tuple[DeviceKernel, object], tuple[float, int]] = {}
 
     @contextlib.contextmanager
-    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+    def inspect(self, kernel: DeviceKernel, variant: Variant, site: Site) -> Iterator[None]:
         if kernel.policy.tunes and variant.untuned:
             variant.tune(site)
-        if (key := (kernel, variant.program.schedule)) not in self._figures:
-            self._figures[key] = timing.seconds(site, variant.program), timing.bytes_moved(site)
+        if (key := (kernel, variant.scheduled.schedule)) not in self._figures:
+            self._figures[key] = timing.seconds(site, variant.scheduled), timing.bytes_moved(site)
         yield
 
-    def launch(self, kernel: Variants, program: Program) -> None:
-        super().launch(kernel, program)
-        if (key := (kernel, program.schedule)) in self._figures and key in self._kernels:
+    def launch(self, kernel: DeviceKernel, scheduled: ScheduledKernel) -> None:
+        super().launch(kernel, scheduled)
+        if (key := (kernel, scheduled.schedule)) in self._figures and key in self._kernels:
             self._kernels[key].seconds, self._kernels[key].bytes = self._figures[key]
 
 

@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from slang_inductor.report.model import GraphReport, KernelReport, Report
+from slang_inductor.report.model import GraphReport, KernelReport
 
 _WIDTH, _HEIGHT = 1000, 260
 # By whether a buffer is copied in, and back.
@@ -19,17 +17,14 @@ _KINDS = {
 }
 
 
-def document(report: "Report") -> str:
+def document(body: str) -> str:
     head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-    return f'<!doctype html><html lang="en">{head}<title>Compiled graphs</title>{fragment(report)}'
+    return f'<!doctype html><html lang="en">{head}<title>Compiled graphs</title>{body}'
 
 
-def fragment(report: "Report") -> str:
-    notes = [f"On {'; '.join([name, *notes])}" for name, notes in report.devices.items()]
-    notes += [f"Graph break: {reason}" for reason in report.graph_breaks]
-    notes += [] if report.devices else ["No kernel ran."]
+def fragment(notes: Sequence[str], graphs: Sequence[GraphReport]) -> str:
     parts = [f"<p>{escape(note)}</p>" for note in notes]
-    for number, graph in enumerate(report.graphs, 1):
+    for number, graph in enumerate(graphs, 1):
         parts += [f"<h2>Graph {number}, {escape(graph.kind)}</h2>", *_graph(graph)]
     style = Path(__file__).with_suffix(".css").read_text()
     return f'<style>{style}</style><div class="slang-report">{"".join(parts)}</div>'
@@ -52,7 +47,7 @@ def _block(lines: Iterable[str]) -> str:
     return f"<pre>{escape(text)}</pre>" if text else ""
 
 
-def _kernel(kernel: "KernelReport") -> list[str]:
+def _kernel(kernel: KernelReport) -> list[str]:
     details = (
         f"<details><summary>{escape(kernel.name)}</summary>"
         f"<p>{escape(', '.join(kernel.ops))}</p>{_block(kernel.lines)}{_block([kernel.source])}"
@@ -64,7 +59,7 @@ def _kernel(kernel: "KernelReport") -> list[str]:
     return [details, escape(f"{kernel.target}: {kernel.schedule}"), str(kernel.calls), *figures]
 
 
-def _graph(graph: "GraphReport") -> list[str]:
+def _graph(graph: GraphReport) -> list[str]:
     fallbacks = Counter((each.op, each.reason, each.lines) for each in graph.fallbacks)
     return [
         _table(["Kernel", "Schedule"], ["Calls", "µs each", "GB/s"], map(_kernel, graph.kernels)),
@@ -93,7 +88,7 @@ def _graph(graph: "GraphReport") -> list[str]:
     ]
 
 
-def _lifetimes(graph: "GraphReport") -> str:
+def _lifetimes(graph: GraphReport) -> str:
     across = _WIDTH / max(each.steps.stop for each in graph.buffers)
     up = _HEIGHT / max(max(each.offset + each.bytes for each in graph.buffers), 1)
     shapes = []

@@ -11,7 +11,7 @@ from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo.convert_frame import input_codes
 from torch._dynamo.utils import counters
 
-from slang_inductor.report.model import Report
+from slang_inductor.report.summary import Report
 
 # Dynamo calls torch's own modules from a function of its own, which it does not trace again.
 _by_module = weakref.WeakKeyDictionary[torch.nn.Module, list[str]]()

@@ -2,17 +2,17 @@
 
 import statistics
 
-from slang_inductor.codegen.program import Program
+from slang_inductor.codegen.generate import ScheduledKernel
 from slang_inductor.stats import uncounted
 from slang_inductor.tuning.site import Site
 
 _REPEATS = 3
 
 
-def seconds(site: Site, program: Program) -> float:
+def seconds(site: Site, scheduled: ScheduledKernel) -> float:
     updated = site.kernel.reads & site.kernel.writes
     with uncounted(), site.preserving(updated) as restore:
-        return statistics.median(site.seconds(program, lambda: restore(updated), _REPEATS))
+        return statistics.median(site.seconds(scheduled, lambda: restore(updated), _REPEATS))
 
 
 def bytes_moved(site: Site) -> int:

@@ -1,46 +1,37 @@
-"""What every target's device provides."""
+"""What every target's device provides: its description, and shaders that are ready to launch."""
 
 import abc
 import functools
 import os
-import struct
-import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
 
-from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.codegen.program import Dispatch
 from slang_inductor.codegen.shader import Shader
+from slang_inductor.description import Description
 from slang_inductor.errors import KernelAssertionError, KernelIndexError
-from slang_inductor.ir import DType, Kernel
-from slang_inductor.toolchain.base import Toolchain
+from slang_inductor.ir import Kernel
+from slang_inductor.program.model import KernelEntry, Policy
+from slang_inductor.toolchain.choice import toolchain_for
+from slang_inductor.tuning.variants import Variants
 
 # Where Inductor logs the wrapper, so that TORCH_LOGS=output_code shows both.
 _output_code = torch._logging.getArtifactLogger("torch._inductor.codecache", "output_code")
 
-_SCALAR_FORMATS = {DType.FLOAT32: "f4x", DType.FLOAT64: "d", DType.UINT64: "Q"}
-
 
 class Device(abc.ABC):
-    target: str
     name: str
-    model: str
-    """What machines must have in common to share tuning records."""
-    torch_device: torch.device
-    capabilities: Capabilities
-    toolchain: Toolchain
-    has_float64 = True
-    shares_memory = True
-    """Whether ATen can work in the memory that kernels use."""
+    """For people. It may name a driver or a compiler too."""
     workarounds: tuple[str, ...] = ()
     """What we do differently for lack of a feature."""
 
-    def __init__(self) -> None:
+    def __init__(self, description: Description, torch_device: torch.device) -> None:
+        """`torch_device` is where the tensors are whose kernels it runs."""
+        self.description, self.torch_device = description, torch_device
+        self.toolchain = toolchain_for(description)
         self._loading: dict[Shader, Future] = {}
-        self._lock_of_loading = threading.RLock()
 
     @abc.abstractmethod
     def _load(self, shader: Shader, binary: bytes) -> Any:
@@ -50,16 +41,18 @@ class Device(abc.ABC):
         return self._load(shader, self.toolchain.build(shader))
 
     def start_loading(self, shaders: Iterable[Shader]) -> list[Future]:
-        """Compiles what is new in the background, and tries again what has failed."""
+        """Compiles what is new in the background, and tries again what has failed.
+
+        Two threads may start the same shader, which is harmless. A lock could outlast an interrupt.
+        """
         futures = []
-        with self._lock_of_loading:
-            for shader in shaders:
-                known = self._loading.get(shader)
-                if known is None or (known.done() and known.exception()):
-                    _output_code.debug("Slang for %s:\n%s", self.target, shader.source)
-                    pool = _compilers(os.getpid())
-                    self._loading[shader] = pool.submit(self._build_and_load, shader)
-                futures.append(self._loading[shader])
+        for shader in shaders:
+            future = self._loading.get(shader)
+            if future is None or (future.done() and future.exception()):
+                _output_code.debug("Slang for %s:\n%s", self.description.target, shader.source)
+                future = _compilers(os.getpid()).submit(self._build_and_load, shader)
+                self._loading[shader] = future
+            futures.append(future)
         return futures
 
     def precompile(self, shaders: Iterable[Shader]) -> None:
@@ -76,18 +69,12 @@ def _compilers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "slang-compiler")
 
 
-def scalar_format(dtype: DType) -> str:
-    return _SCALAR_FORMATS.get(dtype, "q")
+class DeviceKernel(Variants):
+    """A program's kernel on a device that is open."""
 
-
-def argument_layout(dispatch: Dispatch) -> struct.Struct:
-    """Packs addresses, sizes and scalars as `Dispatch` documents."""
-    kernel, batch = dispatch.kernel, dispatch.batch
-    addresses = "Q" * (len(kernel.buffers) + bool(kernel.checks))
-    scalars = "".join(scalar_format(scalar.dtype) for scalar in kernel.scalars)
-    return struct.Struct(
-        "Q" * batch + (addresses + "q" * len(kernel.sizes) + scalars) * (batch or 1)
-    )
+    def __init__(self, entry: KernelEntry, device: Device, policy: Policy) -> None:
+        super().__init__(entry, device.description, policy)
+        self.device = device
 
 
 def failed_check(kernel: Kernel, status: int) -> KernelAssertionError:

@@ -2,16 +2,24 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from slang_inductor.codegen.program import Program
+from slang_inductor.codegen.generate import ScheduledKernel
 from slang_inductor.debugging.check import checking
-from slang_inductor.runtime.variants import Variant, Variants
+from slang_inductor.program.model import Program
+from slang_inductor.runtime.device import DeviceKernel
+from slang_inductor.runtime.planned.layout import Layout
 from slang_inductor.tuning.site import Site
+from slang_inductor.tuning.variants import Variant
 
-if TYPE_CHECKING:
-    from slang_inductor.runtime.graph import Graph
-    from slang_inductor.runtime.vulkan.layout import Layout
+
+@dataclass(frozen=True, eq=False)
+class OpenProgram:
+    """A program with its kernels on their devices."""
+
+    program: Program
+    kernels: tuple[DeviceKernel, ...]
 
 
 class Observer:
@@ -24,19 +32,19 @@ class Observer:
     def call(self, arguments: Sequence[Any], graph_break: str | None) -> None:
         """Dynamo calls a graph. If it ends before its function does, `graph_break` says why."""
 
-    def graph(self, graph: "Graph") -> None:
-        """A wrapper module is called."""
+    def graph(self, graph: OpenProgram) -> None:
+        """A program is called."""
 
     @contextlib.contextmanager
-    def inspect(self, kernel: Variants, variant: Variant, site: Site) -> Iterator[None]:
+    def inspect(self, kernel: DeviceKernel, variant: Variant, site: Site) -> Iterator[None]:
         """Surrounds a launch."""
         yield
 
-    def launch(self, kernel: Variants, program: Program) -> None:
+    def launch(self, kernel: DeviceKernel, scheduled: ScheduledKernel) -> None:
         """A kernel has been launched."""
 
-    def region(self, layout: "Layout", index: int, bytes_in: int, bytes_out: int) -> None:
-        """A Vulkan region has been submitted, with the kernels that were launched last."""
+    def region(self, layout: Layout, index: int, bytes_in: int, bytes_out: int) -> None:
+        """A planned region has been submitted, with the kernels that were launched last."""
 
 
 observers: list[Observer] = []
@@ -61,7 +69,7 @@ def splitting_batches() -> bool:
 
 
 @contextlib.contextmanager
-def announce(kernel: Variants, variant: Variant, site: Site | None) -> Iterator[None]:
+def announce(kernel: DeviceKernel, variant: Variant, site: Site | None) -> Iterator[None]:
     """Surrounds a launch that is not on the fast path. There is no site where we cannot stop."""
     with contextlib.ExitStack() as inspections:
         if site is not None:
@@ -71,7 +79,7 @@ def announce(kernel: Variants, variant: Variant, site: Site | None) -> Iterator[
             if kernel.policy.tunes and variant.untuned:
                 variant.tune(site)
             if kernel.policy.checks:
-                inspections.enter_context(checking(site, variant.program.schedule))
+                inspections.enter_context(checking(site, variant.scheduled.schedule))
         yield
     for observer in observers:
-        observer.launch(kernel, variant.program)
+        observer.launch(kernel, variant.scheduled)

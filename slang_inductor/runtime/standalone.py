@@ -1,34 +1,18 @@
 """Launches a shader outside any graph. Its arguments are some tensors' addresses, then numbers."""
 
-import struct
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError
+from slang_inductor.runtime.buffers import BoundShader, Buffer
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.direct import DirectDevice
-from slang_inductor.runtime.graph import open_device
-
-
-class Buffer(NamedTuple):
-    tensor: torch.Tensor
-    needed: bool
-    """Whether what it holds now matters, as it does unless all of it gets written."""
-    writes: bool
-
-
-Launch = Callable[[Sequence[Buffer], bytes], None]
-
-
-def span(tensor: torch.Tensor) -> int:
-    """The bytes from its first element to its last."""
-    if not tensor.numel():
-        return 0
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    return (1 + sum((size - 1) * stride for size, stride in pairs)) * tensor.itemsize
+from slang_inductor.runtime.devices import open_device
+from slang_inductor.runtime.direct.device import DirectDevice
+from slang_inductor.runtime.planned.device import PlannedDevice
+from slang_inductor.runtime.planned.single import SingleLaunch
 
 
 def device_for(place: str, tensors: torch.device) -> Device:
@@ -44,17 +28,15 @@ def device_for(place: str, tensors: torch.device) -> Device:
 
 def bind(
     device: Device, shader: Shader, grid: Sequence[int], block: Sequence[int], elements: int
-) -> Launch:
+) -> BoundShader:
     """`elements` is about how much work it is."""
+    if isinstance(device, PlannedDevice):
+        return SingleLaunch(device, shader, grid)
+    assert isinstance(device, DirectDevice)
     [function] = device.load([shader])
-    if not isinstance(device, DirectDevice):
-        from slang_inductor.runtime.vulkan.standalone import VulkanLaunch
+    run, pack = device.bind_packed(function, grid, block, elements), shader.arguments.packing.pack
 
-        return VulkanLaunch(device, function, grid)  # type: ignore[arg-type]
-    run = device.bind_packed(function, grid, block, elements)
-
-    def launch(buffers: Sequence[Buffer], numbers: bytes) -> None:
-        addresses = [each.tensor.data_ptr() for each in buffers]
-        run(struct.pack(f"{len(addresses)}Q", *addresses) + numbers)
+    def launch(buffers: Sequence[Buffer], numbers: Sequence[Any]) -> None:
+        run(pack(*[each.tensor.data_ptr() for each in buffers], *numbers))
 
     return launch

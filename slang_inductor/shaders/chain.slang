@@ -47,19 +47,19 @@ struct Post<S : IMergeable> : IMergeable
     }
 }
 
-// Returns the total of the row's earlier trips, which means nothing for the first. The row's slots
+// Returns the total of the row's earlier iterations, which means nothing for the first. The row's slots
 // start at `first`. Every thread of the group must call it, with the same `total`.
 public S lookBack<S : IMergeable>(
-    Output<UInt64> links, int64_t first, int64_t trip, S total, int thread)
+    Output<UInt64> links, int64_t first, int64_t iteration, S total, int thread)
 {
-    Post<S> own = { total, trip == 0 ? COMPLETE : OWN };
-    if (thread == 0) own.send(links, first + trip);
-    if (trip == 0) return total;
+    Post<S> own = { total, iteration == 0 ? COMPLETE : OWN };
+    if (thread == 0) own.send(links, first + iteration);
+    if (iteration == 0) return total;
 
     Post<S> before = { total, 0 };
     if (thread < SUBGROUP_SIZE)
     {
-        for (var end = trip; before.kind != COMPLETE;)
+        for (var end = iteration; before.kind != COMPLETE;)
         {
             let at = end - SUBGROUP_SIZE + thread;
             var post = Post<S>.peek(links, first + (at < 0 ? 0 : at));
@@ -71,10 +71,10 @@ public S lookBack<S : IMergeable>(
                 post = (thread & distance) == 0 ? post.merge(other) : other.merge(post);
             }
             if (missing != 0) continue;
-            before = end == trip ? post : post.merge(before);
+            before = end == iteration ? post : post.merge(before);
             end -= SUBGROUP_SIZE;
         }
-        if (thread == 0) before.merge(own).send(links, first + trip);
+        if (thread == 0) before.merge(own).send(links, first + iteration);
     }
     return broadcastAcross(before.state, thread);
 }

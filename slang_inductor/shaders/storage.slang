@@ -1,4 +1,5 @@
-// All access to global memory. Indices count elements.
+// How generated kernels reach global memory. Indices count elements. Users' views have pointers of
+// their own, in users/tensor-view.slang.
 //
 // A Vulkan device defines WORD_STORAGE if it cannot address less than 4 bytes, and
 // FLOAT32_ATOMICS if it can add floats atomically.

@@ -2,7 +2,7 @@
 //
 // A team of threads multiplies small fragments, on the device's cooperative matrices or in plain
 // arithmetic. Everything else is written once, over `IUnit`. Shared memory is one array of 16-byte
-// quads, which `codegen/tiles/schedule.py` sizes.
+// quads, which `codegen/tiles/algorithm.py` sizes.
 module tiles;
 
 import elements;

@@ -44,7 +44,8 @@ def slang_snapshot(request: pytest.FixtureRequest) -> Callable[..., Any]:
     ) -> Any:
         __tracebackhide__ = True
         number = next(numbers)
-        path = folder / f"{_stem(request)}{f'+{number}' * (number > 1)}.txt"
+        suffix = f"+{number}" if number > 1 else ""
+        path = folder / f"{_stem(request)}{suffix}.txt"
         report, problem = twins.run(fn, args, kwargs, options, rtol, atol)
         update = request.config.getoption("--slang-update")
         if problem := problem or snapshots.compare(path, report, update):

@@ -5,19 +5,22 @@ import difflib
 import re
 from pathlib import Path
 
-from slang_inductor.report.model import GraphReport, Report
+from slang_inductor.report.model import GraphReport
+from slang_inductor.report.summary import Report
 
-FORMAT_VERSION = 1
+# Format 1 named a kernel by Inductor's list of its origins. Format 2 has only the ops that it runs.
+FORMAT_VERSION = 2
 _HEAD = "slang-inductor snapshot, format {}"
 _LONGEST_DIFF = 40  # lines
 _CURE = "If that is intended, run pytest with --slang-update."
 
 
-def _graph(graph: GraphReport) -> list[str]:
+def _graph(graph: GraphReport, version: int) -> list[str]:
     """Nothing here may depend on a schedule, which timing can change."""
     kernels = collections.Counter[tuple[str, str]]()
     for kernel in graph.kernels:
-        kernels[kernel.target, ", ".join(kernel.ops) or "copy"] += kernel.calls
+        ops = kernel._lineage if version == 1 else kernel.ops
+        kernels[kernel.target, ", ".join(ops) or "copy"] += kernel.calls
     fallbacks = collections.Counter(each.op for each in graph.fallbacks)
     lines = [f"{calls} x kernel on {target}: {ops}" for (target, ops), calls in kernels.items()]
     lines += [f"{calls} x fallback: {op}" for op, calls in fallbacks.items()]
@@ -26,29 +29,29 @@ def _graph(graph: GraphReport) -> list[str]:
         f"{each.bytes_from_device} bytes out"
         for each in graph.regions
     ]
-    return lines + [f"planned memory: {graph.planned_bytes} bytes"] * bool(graph.regions)
+    return [*lines, f"planned memory: {graph.planned_bytes} bytes"] if graph.regions else lines
 
 
-def describe(report: Report) -> list[str]:
-    lines = [_HEAD.format(FORMAT_VERSION)]
+def describe(report: Report, version: int = FORMAT_VERSION) -> list[str]:
+    lines = [_HEAD.format(version)]
     lines += [f"graph break: {re.sub(r'0x[0-9a-f]+', '0x', why)}" for why in report.graph_breaks]
     for graph in report.graphs:
-        lines += [f"{graph.kind} graph", *(f"  {line}" for line in _graph(graph))]
+        lines += [f"{graph.kind} graph", *(f"  {line}" for line in _graph(graph, version))]
     return lines
 
 
 def compare(path: Path, report: Report, update: bool) -> str | None:
     """Returns what is wrong, if anything is."""
-    lines = describe(report)
     stored = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else None
     head = re.fullmatch(_HEAD.format(r"(\d+)"), stored[0]) if stored else None
     if head and int(head[1]) > FORMAT_VERSION:
         return f"{path} has format {head[1]}, from a later release. Upgrade slang-inductor."
+    lines = describe(report, 1 if head and int(head[1]) == 1 else FORMAT_VERSION)
     if stored == lines:
         return None
     if update:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(lines) + "\n", "utf-8")
+        path.write_text("\n".join(describe(report)) + "\n", "utf-8")
         return None
     if stored is None:
         return f"There is no snapshot at {path}. Run pytest with --slang-update, and commit it."

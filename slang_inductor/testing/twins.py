@@ -8,7 +8,7 @@ import torch
 
 from slang_inductor import calling, contents
 from slang_inductor.report.collect import Collector
-from slang_inductor.report.model import Report
+from slang_inductor.report.summary import Report
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.testing import comparison
 

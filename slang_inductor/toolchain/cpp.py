@@ -52,7 +52,7 @@ def _workarounds(macros: str) -> tuple[str, ...]:
         for number in re.findall(rf"#define {macro} (\d+)", macros)
     )
     affected = "__clang__" not in macros and (version < (11, 4) or (12, 0) <= version < (12, 3))
-    return ("-fdisable-tree-cunrolli",) * affected
+    return ("-fdisable-tree-cunrolli",) if affected else ()
 
 
 class CppToolchain(Toolchain):

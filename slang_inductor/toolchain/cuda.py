@@ -42,7 +42,7 @@ def _header_flags() -> tuple[str, ...]:
 class CudaToolchain(Toolchain):
     target = "cuda"
 
-    def __init__(self, compute_capability: tuple[int, int], warp_size: int) -> None:
+    def __init__(self, compute_capability: tuple[int, ...], warp_size: int) -> None:
         self._nvrtc, self.nvrtc_version = _load_nvrtc()
         self._architecture = "sm_{}{}".format(*compute_capability)
         self._flags = ("-target", "cuda", "-DCUDA", f"-DSUBGROUP_SIZE={warp_size}", *COMMON_FLAGS)
@@ -66,7 +66,8 @@ class CudaToolchain(Toolchain):
         # Slang emits no bound, and a large group may then need more registers than exist.
         bounds = ", ".join(str(each) for each in (shader.threads, shader.resident) if each)
         attributes = f"__launch_bounds__({bounds or _MOST_THREADS})"
-        attributes += f" __cluster_dims__({shader.cluster}, 1, 1)" * (shader.cluster > 1)
+        if shader.cluster > 1:
+            attributes += f" __cluster_dims__({shader.cluster}, 1, 1)"
         code = code.replace(b"__global__ void", f"__global__ void {attributes}".encode())
         # Eager rounds after every op, so a product must not fuse with the next op's sum.
         options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]
@@ -74,7 +75,7 @@ class CudaToolchain(Toolchain):
         source = _PRELUDE.read_bytes() + code
         if users := workspace.prepare(shader.source):
             source = safe_cpp.prelude("cuda") + _PRELUDE.read_bytes() + safe_cpp.made_safe(code)
-            needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] * (b"__half" in code)
+            needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] if b"__half" in code else []
             needs += [b"-default-device"]  # Those headers declare host functions too.
             options += [*needs, *(flag.encode() for flag in (*_header_flags(), *users.nvrtc))]
         headers = len(_HOST_HEADERS), [b""] * len(_HOST_HEADERS), _HOST_HEADERS

@@ -85,7 +85,8 @@ def with_shared_memory_coherent(module: bytes) -> bytes:
     for each in code if group else ():
         pointer, flags, wanted = _ACCESSES.get(each[0], (0, 0, 0))
         if wanted and each[pointer] in pointers:
-            each += [0] * (len(each) == flags)
+            if len(each) == flags:
+                each.append(0)
             if not each[flags] & wanted:
                 each[flags] |= wanted
                 each.append(group[0])

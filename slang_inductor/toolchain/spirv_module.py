@@ -11,7 +11,7 @@ Instruction = list[int]
 """Its opcode, followed by its operands."""
 
 
-class Op(enum.IntEnum):
+class Opcode(enum.IntEnum):
     NAME = 5
     MEMBER_NAME = 6
     ENTRY_POINT = 15
@@ -49,7 +49,7 @@ class Op(enum.IntEnum):
     RETURN_VALUE = 254
 
 
-_TYPES = {*range(Op.TYPE_VOID, 39), 4456}  # The last is a cooperative matrix.
+_TYPES = {*range(Opcode.TYPE_VOID, 39), 4456}  # The last is a cooperative matrix.
 
 
 def instructions(words: "array.array[int]") -> Iterator[Instruction]:
@@ -71,7 +71,7 @@ def _text(words: list[int]) -> str:
     return struct.pack(f"{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
 
 
-class Module:
+class SpirvModule:
     def __init__(self, binary: bytes) -> None:
         self._words = array.array("I", binary)
         self.head: list[Instruction] = []
@@ -81,17 +81,19 @@ class Module:
         self.type_of: dict[int, int] = {}
         section = self.head
         for each in instructions(self._words):
-            if each[0] == Op.FUNCTION:
+            if each[0] == Opcode.FUNCTION:
                 section = self.functions[each[2]] = []
             section.append(each)
             if each[0] in _TYPES:
                 self.types[each[1]] = each
             elif len(each) > 2 and each[1] in self.types:  # Only a result's type comes first.
                 self.type_of[each[2]] = each[1]
-        self.constants = {each[2]: each[3:] for each in self.head if each[0] == Op.CONSTANT}
-        self.names = {each[1]: _text(each[2:]) for each in self.head if each[0] == Op.NAME}
+        self.constants = {each[2]: each[3:] for each in self.head if each[0] == Opcode.CONSTANT}
+        self.names = {each[1]: _text(each[2:]) for each in self.head if each[0] == Opcode.NAME}
         self.member_names = {
-            (each[1], each[2]): _text(each[3:]) for each in self.head if each[0] == Op.MEMBER_NAME
+            (each[1], each[2]): _text(each[3:])
+            for each in self.head
+            if each[0] == Opcode.MEMBER_NAME
         }
         # SPIR-V allows only one declaration of a scalar or a vector.
         self._declared = {(each[0], *each[2:]): kind for kind, each in self.types.items()}
@@ -113,12 +115,12 @@ class Module:
 
     def integer(self, kind: int, value: int) -> int:
         """A constant that is not negative. A vector has it in each component."""
-        if (key := (Op.CONSTANT, kind, value)) not in self._declared:
+        if (key := (Opcode.CONSTANT, kind, value)) not in self._declared:
             form, _, first, second = self.types[kind]
-            if form == Op.TYPE_VECTOR:
-                opcode, parts = Op.CONSTANT_COMPOSITE, [self.integer(first, value)] * second
+            if form == Opcode.TYPE_VECTOR:
+                opcode, parts = Opcode.CONSTANT_COMPOSITE, [self.integer(first, value)] * second
             else:
-                opcode, parts = Op.CONSTANT, [value, 0] if first == 64 else [value]
+                opcode, parts = Opcode.CONSTANT, [value, 0] if first == 64 else [value]
             self._declared[key] = self.new_id()
             self.head.append([opcode, kind, self._declared[key], *parts])
         return self._declared[key]
@@ -129,25 +131,27 @@ class Module:
         return None if words is None else sum(word << 32 * at for at, word in enumerate(words))
 
     def booleans_like(self, kind: int) -> int:
-        boolean = self.type(Op.TYPE_BOOL)
+        boolean = self.type(Opcode.TYPE_BOOL)
         form, *_, count = self.types[kind]
-        return self.type(Op.TYPE_VECTOR, boolean, count) if form == Op.TYPE_VECTOR else boolean
+        return (
+            self.type(Opcode.TYPE_VECTOR, boolean, count) if form == Opcode.TYPE_VECTOR else boolean
+        )
 
     def count_of(self, kind: int) -> int | None:
         """The items of a vector, a matrix or a fixed array."""
         form, *_, last = self.types[kind]
-        if form in (Op.TYPE_VECTOR, Op.TYPE_MATRIX):
+        if form in (Opcode.TYPE_VECTOR, Opcode.TYPE_MATRIX):
             return last
-        return self.value_of(last) if form == Op.TYPE_ARRAY else None
+        return self.value_of(last) if form == Opcode.TYPE_ARRAY else None
 
     def bytes_of(self, kind: int) -> int:
         """Without padding."""
         form, _, *parts = self.types[kind]
-        if form == Op.TYPE_STRUCT:
+        if form == Opcode.TYPE_STRUCT:
             return sum(map(self.bytes_of, parts))
         if count := self.count_of(kind):
             return count * self.bytes_of(parts[0])
-        return parts[0] // 8 if form in (Op.TYPE_INT, Op.TYPE_FLOAT) else 4
+        return parts[0] // 8 if form in (Opcode.TYPE_INT, Opcode.TYPE_FLOAT) else 4
 
     def pointee(self, pointer: int) -> int:
         return self.types[self.type_of[pointer]][3]
@@ -157,7 +161,9 @@ class Module:
         found = list(roots)
         seen = set(found)
         for function in found:
-            callees = {each[3] for each in self.functions[function] if each[0] == Op.FUNCTION_CALL}
+            callees = {
+                each[3] for each in self.functions[function] if each[0] == Opcode.FUNCTION_CALL
+            }
             found += sorted(callees - seen)
             seen |= callees
         return found

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.codegen.program import AnySchedule
-from slang_inductor.codegen.schedule import Schedule
+from slang_inductor.codegen.generate import AnySchedule, check
+from slang_inductor.codegen.schedules.schedule import Schedule
 from slang_inductor.codegen.tiles.schedule import Tiles
+from slang_inductor.description import Description
 from slang_inductor.ir import Kernel
 from slang_inductor.toolchain import cache
 from slang_inductor.tuning.search import Outcome
@@ -79,7 +79,7 @@ class Records:
             self._warned.add(what)
             _log.warning("In %s, ignoring %s.", self._file, what)
 
-    def find(self, key: Key, kernel: Kernel, device: Capabilities) -> Outcome | None:
+    def find(self, key: Key, kernel: Kernel, device: Description) -> Outcome | None:
         known = self._by_kernel.get(key.kernel, {})
         if key not in known:
             for other in known:
@@ -91,7 +91,7 @@ class Records:
         try:
             record = known[key]
             schedule = _schedule(record["schedule"])
-            schedule.check(kernel, device)
+            check(schedule, kernel, device)
             return Outcome(schedule, float(record["seconds"]), float(record["default_seconds"]))
         except (KeyError, TypeError, ValueError) as error:
             self._warn(f"the damaged record for {kernel.name}: {error!r}")

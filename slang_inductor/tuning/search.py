@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from slang_inductor.codegen.program import AnySchedule, Program
+from slang_inductor.codegen.generate import AnySchedule, ScheduledKernel
 from slang_inductor.errors import SlangError
 from slang_inductor.stats import totals
 from slang_inductor.tuning.agreement import agrees
@@ -29,17 +29,17 @@ class Outcome:
 
 def search(
     site: Site,
-    default: Program,
+    default: ScheduledKernel,
     others: Iterable[AnySchedule],
-    build: Callable[[AnySchedule], Program],
+    build: Callable[[AnySchedule], ScheduledKernel],
 ) -> Outcome:
     kernel = site.kernel
     updated = kernel.writes & kernel.reads
 
-    def measure(program: Program) -> float:
+    def measure(scheduled: ScheduledKernel) -> float:
         totals.tuning_trials += 1
-        seconds = statistics.median(site.seconds(program, lambda: restore(updated), _REPEATS))
-        _log.debug("%s: %.1f us with %s", kernel.name, seconds * 1e6, program.schedule)
+        seconds = statistics.median(site.seconds(scheduled, lambda: restore(updated), _REPEATS))
+        _log.debug("%s: %.1f us with %s", kernel.name, seconds * 1e6, scheduled.schedule)
         return seconds
 
     with site.preserving(kernel.writes) as restore:
@@ -50,10 +50,10 @@ def search(
         to_beat *= _WORTHWHILE
         for schedule in others:
             try:
-                program = build(schedule)
+                scheduled = build(schedule)
                 restore(kernel.writes)
-                site.run(program)
-                seconds = measure(program)
+                site.run(scheduled)
+                seconds = measure(scheduled)
                 if seconds >= to_beat:
                     continue
                 if not all(agrees(site, name, expected[name]) for name in kernel.writes):

@@ -2,12 +2,14 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from slang_inductor.codegen.program import Program
+from slang_inductor.codegen.generate import ScheduledKernel
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.dtypes import to_torch
 from slang_inductor.ir import Kernel
 
 
@@ -17,10 +19,16 @@ class Site(abc.ABC):
     """The kernel's sizes, and then its scalars."""
 
     @abc.abstractmethod
-    def run(self, program: Program) -> None: ...
+    def precompile(self, shaders: Sequence[Shader]) -> None:
+        """Side by side, so that `run` need not wait for each in turn."""
 
     @abc.abstractmethod
-    def seconds(self, program: Program, prepare: Callable[[], None], repeats: int) -> list[float]:
+    def run(self, scheduled: ScheduledKernel) -> None: ...
+
+    @abc.abstractmethod
+    def seconds(
+        self, scheduled: ScheduledKernel, prepare: Callable[[], None], repeats: int
+    ) -> list[float]:
         """The device's own time for each run. `prepare` comes before each, and is not timed."""
 
     @abc.abstractmethod
@@ -46,8 +54,7 @@ class Site(abc.ABC):
         return dict(zip(names, self.values, strict=True))
 
     def dtype(self, buffer: str) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, str(self.kernel.buffers[buffer]))
-        return dtype
+        return to_torch(self.kernel.buffers[buffer])
 
     def copy_of(self, buffer: str) -> torch.Tensor:
         content = self.read(buffer, range(self.size(buffer)))

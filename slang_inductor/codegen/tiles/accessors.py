@@ -3,41 +3,27 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from slang_inductor.codegen.body import BodyPrinter, Place, Work
-from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.codegen.grid import conjunction
-from slang_inductor.codegen.lanes import WIDEST_ACCESS, Lanes
-from slang_inductor.codegen.tiling import exceeds_int32
-from slang_inductor.codegen.writer import Writer
-from slang_inductor.ir import Effect, Facts, Index, Kernel, Load, Store, range_of
+from slang_inductor.codegen.printing.body import BodyPrinter, Cursor, Wanted
+from slang_inductor.codegen.printing.grid import conjunction
+from slang_inductor.codegen.printing.writer import Writer
+from slang_inductor.codegen.schedules.geometry import Geometry
+from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS, Lanes
+from slang_inductor.ir import Effect, Index, Load, Store
 
 
 @dataclass(frozen=True)
-class Tiled:
+class TileGeometry(Geometry):
     """A kernel over the coordinates of its tiles."""
 
-    kernel: Kernel
-    sizes: Facts
-    device: Capabilities
-    misaligned: frozenset[str]
     sides: dict[str, int]
     """For each coordinate, a tile's side. No tile reaches past a size that this divides."""
-
-    @cached_property
-    def facts(self) -> Facts:
-        return self.kernel.with_axes(self.sizes)
-
-    @cached_property
-    def needs_int64(self) -> bool:
-        return exceeds_int32(self.kernel.indices(), self.facts)
 
     def size(self, coordinate: str) -> Index:
         return next(axis.size for axis in self.kernel.axes if axis.name == coordinate)
 
-    def divides(self, divisor: int, coordinate: str) -> bool:
-        return range_of(self.size(coordinate), self.facts).divisor % divisor == 0
+    def is_multiple(self, coordinate: str, divisor: int) -> bool:
+        return self.divides(divisor, self.size(coordinate))
 
     def lanes(self, coordinate: str, count: int) -> Lanes:
         return Lanes(self.kernel, self.facts, coordinate, count)
@@ -55,9 +41,9 @@ class Tiled:
 class Accessors:
     """Each struct holds the arguments, and the coordinates that are the same in a whole group."""
 
-    def __init__(self, out: Writer, tiled: Tiled, outer: Sequence[str]) -> None:
-        self.out, self.tiled, self._outer = out, tiled, outer
-        self.body = BodyPrinter(out, tiled)
+    def __init__(self, out: Writer, geometry: TileGeometry, outer: Sequence[str]) -> None:
+        self.out, self.geometry, self._outer = out, geometry, outer
+        self.body = BodyPrinter(out, geometry)
 
     def instance(self, name: str) -> str:
         return f"{name}({', '.join(['args', *self._outer])})"
@@ -74,8 +60,8 @@ class Accessors:
     @contextlib.contextmanager
     def method(self, head: str, coordinates: Sequence[str], more: str = "") -> Iterator[None]:
         """Its block runs only inside the matrix."""
-        wide = self.tiled.needs_int64
-        parameters = [f"int {name}{'32' * wide}" for name in coordinates]
+        wide = self.geometry.needs_int64
+        parameters = [f"int {name}32" if wide else f"int {name}" for name in coordinates]
         self.out.line()
         with self.out.block(f"{head}({', '.join(parameters)}{more})"):
             for name in coordinates if wide else ():
@@ -83,24 +69,28 @@ class Accessors:
             self.body.print_numbers()
             yield
 
-    def _place(self, lanes: Lanes, coordinates: Sequence[str]) -> Place:
-        tiled = self.tiled
-        ragged = (name for name in coordinates if not tiled.divides(tiled.sides[name], name))
-        guard = conjunction(*(f"{name} < {self.body.index(tiled.size(name))}" for name in ragged))
-        return Place(lanes, self.body.free_names(), guard=guard, position=None)
+    def _cursor(self, lanes: Lanes, coordinates: Sequence[str]) -> Cursor:
+        geometry = self.geometry
+        ragged = (
+            name for name in coordinates if not geometry.is_multiple(name, geometry.sides[name])
+        )
+        guard = conjunction(
+            *(f"{name} < {self.body.index(geometry.size(name))}" for name in ragged)
+        )
+        return Cursor(lanes, self.body.free_names(), guard=guard, position=None)
 
     def matrix(self, name: str, at: int, line: str, position: str, count: int) -> None:
         """An `IMatrix`. A wide load may run past a line's end, but never out of its 16 bytes."""
-        tiled, body, load = self.tiled, self.body, self.tiled.load(at)
-        lanes = tiled.lanes(position, count)
-        wide = tiled.is_wide(load, lanes)
-        left = f"{body.index(tiled.size(position))} - {position}"
-        live = None if tiled.divides(count, position) else left
-        place = self._place(tiled.lanes(position, 1) if wide else lanes, (line, position))
-        place.live_lanes = live
+        geometry, body, load = self.geometry, self.body, self.geometry.load(at)
+        lanes = geometry.lanes(position, count)
+        wide = geometry.is_wide(load, lanes)
+        left = f"{body.index(geometry.size(position))} - {position}"
+        live = None if geometry.is_multiple(position, count) else left
+        cursor = self._cursor(geometry.lanes(position, 1) if wide else lanes, (line, position))
+        cursor.live_lanes = live
 
         def fetch(names: dict[int, str]) -> None:
-            where = body.index(load.index, names, place.lanes)
+            where = body.index(load.index, names, cursor.lanes)
             where += "" if load.mask is None else f", {names[load.mask]}"
             if wide:
                 kept = f"int({live})" if live else ""
@@ -110,44 +100,44 @@ class Accessors:
 
         with self.struct(name, "IMatrix"), self.method("uint4 load", (line, position)):
             self.out.line("var bits = uint4(0);")
-            body.print(place, Work([*load.inputs()], each_lane=[fetch]))
+            body.print(cursor, Wanted([*load.inputs()], each_lane=[fetch]))
             self.out.line("return bits;")
 
     def output(
         self, name: str, field: int, effects: Sequence[Effect], row: str, column: str | None
     ) -> None:
         """An `IOutput`, whose sums are the value `field`. Without `column` it is a vector."""
-        lanes = self._output_lanes(effects, column) if column else self.tiled.lanes(row, 1)
-        place = self._place(lanes, [row, column] if column else [row])
-        place.guard = conjunction(place.guard, None if column else "column == 0")
-        place.names[field] = f"sums[{'lane' if lanes.count > 1 else 0}]"
+        lanes = self._output_lanes(effects, column) if column else self.geometry.lanes(row, 1)
+        cursor = self._cursor(lanes, [row, column] if column else [row])
+        cursor.guard = conjunction(cursor.guard, None if column else "column == 0")
+        cursor.names[field] = f"sums[{'lane' if lanes.count > 1 else 0}]"
         with self.struct(name, "IOutput"):
             self.out.line(f"static const int LANES = {lanes.count};")
             with self.method("void store", (row, column or "column"), ", float sums[8]"):
-                self.body.print(place, Work(effects=effects))
+                self.body.print(cursor, Wanted(effects=effects))
 
     def _output_lanes(self, effects: Sequence[Effect], column: str) -> Lanes:
         """As many as one store takes. Narrow stores have one, so that neighbours stay together."""
-        tiled = self.tiled
+        geometry = self.geometry
         stores = [effect for effect in effects if isinstance(effect, Store)]
         most = WIDEST_ACCESS // min((store.dtype.itemsize for store in stores), default=4)
         for count in (8, 4, 2):
-            lanes = tiled.lanes(column, count)
-            fits = count <= most and tiled.divides(count, column)
-            if fits and all(tiled.is_wide(store, lanes) for store in stores):
+            lanes = geometry.lanes(column, count)
+            fits = count <= most and geometry.is_multiple(column, count)
+            if fits and all(geometry.is_wide(store, lanes) for store in stores):
                 return lanes
-        return tiled.lanes(column, 1)
+        return geometry.lanes(column, 1)
 
     def number(self, head: str, at: int | None, coordinates: Sequence[str], outside: str) -> None:
         """A method that returns one value."""
         with self.method(head, coordinates):
             if at is not None:
-                place = self._place(self.tiled.lanes("batch", 1), coordinates)
+                cursor = self._cursor(self.geometry.lanes("batch", 1), coordinates)
 
                 def give(names: dict[int, str]) -> None:
                     self.out.line(f"return {names[at]};")
 
-                self.body.print(place, Work([at], each_lane=[give]))
-                if not place.guard:
+                self.body.print(cursor, Wanted([at], each_lane=[give]))
+                if not cursor.guard:
                     return
             self.out.line(f"return {outside};")

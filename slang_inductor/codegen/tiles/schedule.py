@@ -1,21 +1,27 @@
-"""The schedule of a matrix product or of attention, and the shared memory that it takes."""
+"""The schedule of an algorithm that multiplies matrices."""
 
 from dataclasses import dataclass
 
-from slang_inductor.codegen.capabilities import Capabilities
-from slang_inductor.codegen.rounding import ceil_div
-from slang_inductor.codegen.schedule import IllegalSchedule, can_split
-from slang_inductor.ir import DType, Kernel, dtype_of
+from slang_inductor.codegen.counts import ceil_div
+from slang_inductor.codegen.schedules.schedule import IllegalSchedule
+from slang_inductor.description import Description
+from slang_inductor.ir import DType
 
 QUAD = 16  # bytes
-MASK_BLOCK = 32  # BLOCK in attention/scores.slang
-_SLAB = 32  # columns, in tiles/sums.slang
 _LARGEST_SIDE = 512
 
 
 @dataclass(frozen=True)
 class Unit:
-    """The constants of an `IUnit`, in tiles/unit.slang."""
+    """How a team of threads multiplies: the constants of an `IUnit`, in tiles/unit.slang.
+
+    It takes fragments of (m, k) and (k, n). Shared memory is counted in quads of 16 bytes, each
+    with `lanes` elements. Every four lines get `padding` more, to fall in different banks.
+    So 16 lines of 32 floats take 16 * 8 quads, and 4 of padding:
+
+    >>> Unit().size(16, 32)
+    132
+    """
 
     m: int = 16
     n: int = 16
@@ -34,17 +40,11 @@ class Unit:
         return max(ceil_div(length, side), 1) * side
 
 
-def operand_dtype(kernel: Kernel) -> DType:
-    return dtype_of(
-        kernel.values[kernel.attention.query if kernel.attention else kernel.factors[0]]
-    )
-
-
-def unit_for(kernel: Kernel, device: Capabilities, cooperative: bool) -> Unit | None:
+def unit_for(dtype: DType, device: Description, cooperative: bool) -> Unit | None:
     if not cooperative:
         return Unit()
     for each in device.fragments:
-        if each.dtype is operand_dtype(kernel):
+        if each.dtype is dtype:
             converts = device.converts_sums and each.n == each.k
             return Unit(each.m, each.n, each.k, device.subgroup_size, 8, 4, converts)
     return None
@@ -61,6 +61,9 @@ class Tiles:
 
     A matrix product takes `depth` along its sum in each step. Attention keeps its rows, takes
     `columns` in each step, and has no `depth`.
+
+    >>> str(Tiles(64, 64, 32, down=2, across=2))
+    '64x64x32 tiles, 2x2 plain teams'
     """
 
     rows: int
@@ -78,75 +81,19 @@ class Tiles:
             "x".join(str(side) for side in (self.rows, self.columns, self.depth) if side)
             + " tiles",
             f"{self.down}x{self.across} {'cooperative' if self.cooperative else 'plain'} teams",
-            f"parts of {self.part}" * bool(self.part),
         ]
-        return ", ".join(filter(None, words))
+        return ", ".join([*words, f"parts of {self.part}"] if self.part else words)
 
     def __post_init__(self) -> None:
         counts = self.rows, self.columns, self.down, self.across, self.depth or 1
-        self._require(
+        self.require(
             all(0 < n <= _LARGEST_SIDE and n & (n - 1) == 0 for n in counts),
             f"counts are powers of two, up to {_LARGEST_SIDE}",
         )
         if self.part is not None:
             whole = self.depth and self.part > 0 and self.part % self.depth == 0
-            self._require(bool(whole), "a part is whole steps")
+            self.require(bool(whole), "a part is whole steps")
 
-    def unit(self, kernel: Kernel, device: Capabilities) -> Unit:
-        unit = unit_for(kernel, device, self.cooperative)
-        self._require(unit is not None, "the device has such cooperative matrices")
-        assert unit is not None
-        return unit
-
-    def check(self, kernel: Kernel, device: Capabilities) -> None:
-        """Raises IllegalSchedule unless this schedule can run the kernel on the device."""
-        self._require(bool(kernel.attention or kernel.factors), "the kernel multiplies matrices")
-        unit = self.unit(kernel, device)
-        self._require(
-            device.is_whole_subgroups(self.down * self.across * unit.team),
-            "a group is whole subgroups, within the device's limit",
-        )
-        self._require(
-            self.rows >= self.down * unit.m and self.columns >= self.across * unit.n,
-            "a team has whole fragments",
-        )
-        self._require((self.depth or self.columns) >= unit.k, "a step is whole fragments")
-        self._require(self.part is None or can_split(kernel), "the kernel can be split")
-        if kernel.attention:
-            stacked = (self.depth, self.across) == (0, 1)
-            self._require(stacked, "attention has no depth, and its teams are one below another")
-        else:
-            self._require(self.depth > 0, "a product has a depth")
-        self._require(self.quads(kernel, unit) * QUAD <= device.shared_bytes, "shared memory fits")
-
-    def quads(self, kernel: Kernel, unit: Unit) -> int:
-        """The most shared memory that it uses at once, as the Slang lays it out."""
-        emitting = self.down * self.across * unit.size(unit.m, _SLAB, 4)
-        if not kernel.attention:
-            # Either way round, since that depends on the operands' strides.
-            sides = (self.rows, self.columns)
-            step = sum(max(unit.size(n, self.depth), unit.size(self.depth, n)) for n in sides)
-            return max(emitting, step)
-        heads = head_sizes(kernel, unit)
-        loading = unit.size(self.rows, max(heads)) * self.cooperative
-        step = sum(unit.size(self.columns, size) for size in heads)
-        vectors = max(self.rows, self.columns) // 2 + (unit.m + unit.n) // 4
-        return max(emitting, loading, step + vectors + self.down * self.scratch(unit))
-
-    def scratch(self, unit: Unit) -> int:
-        """The quads that a team has to itself in attention."""
-        rows = self.rows // self.down
-        weights = (
-            unit.size(rows, self.columns, 4) + unit.size(rows, self.columns) * self.cooperative
-        )
-        return max(unit.size(unit.m, unit.n, 4) + unit.m // 4, 0 if unit.converts else weights)
-
-    def _require(self, condition: bool, rule: str) -> None:
+    def require(self, condition: bool, rule: str) -> None:
         if not condition:
             raise IllegalSchedule(f"{self!r} breaks the rule that {rule}")
-
-
-def head_sizes(kernel: Kernel, unit: Unit) -> tuple[int, int]:
-    """Of a key and of a value, in whole fragments. Lowering makes both constant."""
-    *_, depth, width = (unit.padded(axis.size.constant or 0) for axis in kernel.reduced)
-    return depth, width

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from slang_inductor.lowering.passes import sharing
 
 aten = torch.ops.aten
-Guard = Callable[[Match], bool]
+Condition = Callable[[Match], bool]
 
 
 def _always(match: Match) -> bool:
@@ -80,7 +80,7 @@ def _pads_a_product(match: Match) -> bool:
     return transposes and not sharing.is_dependent_on_strides(match.graph)
 
 
-ALLOWED: dict[str, Guard] = {
+ALLOWED: dict[str, Condition] = {
     "pointless_view": _always,
     "pointless_view_pair": _always,
     "pointless_permute_pair": _always,

@@ -15,7 +15,8 @@ from torch.fx import Graph, GraphModule
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointPolicy
 
-from slang_inductor.lowering import compat, context
+from slang_inductor.lowering import context
+from slang_inductor.lowering.inductor import compat
 from slang_inductor.lowering.passes import attention, constants, in_place, no_ops, patterns, sharing
 
 aten = torch.ops.aten

@@ -88,9 +88,12 @@ def listed(function: Any, *arguments: Any) -> Any:
 
 
 def chain(*structs: Any) -> Any:
-    """Links structs through pNext, and returns the first's address. The caller keeps them alive."""
+    """Links structs through pNext, and returns the first's address. The caller keeps them alive.
+
+    One that is None is left out.
+    """
     following = NULL
-    for struct in reversed(structs):
+    for struct in (each for each in reversed(structs) if each is not None):
         struct.pNext, following = following, ffi.addressof(struct)
     return following
 

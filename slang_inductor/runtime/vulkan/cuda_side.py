@@ -11,12 +11,12 @@ import torch
 from cuda.bindings import driver
 
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.runtime.cuda import Context, checked
+from slang_inductor.runtime.direct.cuda import Context, checked
+from slang_inductor.runtime.planned.sides import Side
 from slang_inductor.runtime.vulkan import api
 from slang_inductor.runtime.vulkan.api import ffi, lib, vk
-from slang_inductor.runtime.vulkan.memory import Block
-from slang_inductor.runtime.vulkan.queue import Queue, timeline_semaphore
-from slang_inductor.runtime.vulkan.sides import Side
+from slang_inductor.runtime.vulkan.memory import VulkanBlock
+from slang_inductor.runtime.vulkan.queue import VulkanQueue, timeline_semaphore
 
 _log = logging.getLogger(__name__)
 
@@ -31,8 +31,9 @@ def device_uuid(index: int) -> bytes:
 class CudaSide(Side):
     asynchronous = True
 
-    def __init__(self, index: int, device: Any, queue: Queue) -> None:
+    def __init__(self, index: int, device: Any, queue: VulkanQueue) -> None:
         self._index, self._device, self._queue = index, device, queue
+        self.torch_device = torch.device("cuda", index)
         self._context = Context(index)
         self._ready = timeline_semaphore(device, exportable=True)
         self._handed_over = 0
@@ -71,7 +72,7 @@ class CudaSide(Side):
         description.handle.fd = self._export("vkGetSemaphoreFdKHR", wanted)
         return self._import(driver.cuImportExternalSemaphore, description)
 
-    def map(self, block: Block) -> None:
+    def map(self, block: VulkanBlock) -> None:
         kind = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
         description = driver.CUDA_EXTERNAL_MEMORY_HANDLE_DESC()
         description.type = (
@@ -117,6 +118,9 @@ class CudaSide(Side):
         with self._context.current():
             checked(driver.cuEventSynchronize(self._last_use))
 
+    def free_spare_memory(self) -> None:
+        torch.cuda.empty_cache()
+
     def finish(self) -> None:
         torch.cuda.synchronize(self._index)
 
@@ -141,7 +145,7 @@ class CudaSide(Side):
     def view(self, pointer: int, size: int) -> torch.Tensor:
         interface = {"shape": (size,), "typestr": "|u1", "data": (pointer, False), "version": 2}
         memory = types.SimpleNamespace(__cuda_array_interface__=interface)
-        return torch.as_tensor(memory, device=torch.device("cuda", self._index))
+        return torch.as_tensor(memory, device=self.torch_device)
 
     def _watch(self) -> None:
         """A lost device never signals, and would leave torch's stream waiting for ever."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from slang_inductor.codegen.capabilities import Fragment
+from slang_inductor.description import Fragment
 from slang_inductor.ir import DType
 from slang_inductor.runtime.vulkan import api
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk

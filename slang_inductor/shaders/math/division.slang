@@ -22,7 +22,7 @@ public T divide(T x, T y) {
         inverse = T.fromBits(inverse.bits() | 1);
     let rough = a * (isFiniteNonzero(b) ? inverse : estimate);
     return isFiniteNonzero(rough) ? fma(fma(-b, rough, a), inverse, rough) : rough;
-#elif defined(SOFTWARE)
+#elif defined(FOLDS_ZERO_QUOTIENTS)
     // Lavapipe takes a constant zero over anything for +0, and anything over it for undefined.
     let inverse = y == T(0) ? T.infinity() : isnan(y) ? y : T(1);
     return x == T(0) || y == T(0) ? x * copysign(inverse, y) : x / y;

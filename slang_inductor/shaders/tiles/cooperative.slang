@@ -37,7 +37,7 @@ public struct Cooperative<
 
     public static void sync()
     {
-#ifdef SOFTWARE
+#ifdef NO_SUBGROUP_BARRIER
         // Lavapipe counts a subgroup's barrier as the group's, and its lanes never part.
         spirv_asm { OpMemoryBarrier Subgroup AcquireRelease|WorkgroupMemory; };
 #else

@@ -36,7 +36,7 @@ public struct Transfer<U : IUnit, let Lines : int, let Length : int, let Threads
 
     public static int size() { return lineAt<U>(Lines, QUADS); }
 
-    // The line, and the quad in it, that a thread moves in its turn `i`.
+    // The line, and the quad in it, that a thread moves in iteration `i`.
     static int2 share(int i)
     {
         let thread = uint(threadIndex());

@@ -1,0 +1,1 @@
+"""What runs, checks, times and tabulates the cases of any suite."""

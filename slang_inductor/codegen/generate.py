@@ -1,0 +1,114 @@
+"""From a kernel and a schedule to the dispatches that run it: rewrite first, and print last."""
+
+from dataclasses import dataclass
+
+from slang_inductor.codegen.passes import rewrites
+from slang_inductor.codegen.passes.columns import split_columns
+from slang_inductor.codegen.passes.flatten import flatten
+from slang_inductor.codegen.passes.scratch import Piece, Scratch, Split
+from slang_inductor.codegen.passes.split import chain_scans, split
+from slang_inductor.codegen.printing.printer import print_shader
+from slang_inductor.codegen.schedules import heuristics
+from slang_inductor.codegen.schedules.geometry import RowGeometry
+from slang_inductor.codegen.schedules.schedule import Schedule
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.codegen.tiles import choice
+from slang_inductor.codegen.tiles.schedule import Tiles
+from slang_inductor.description import Description
+from slang_inductor.ir import Facts, Index, Kernel, as_reduction, range_of, verified
+
+AnySchedule = Schedule | Tiles
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One grid of groups."""
+
+    shader: Shader
+    kernel: Kernel
+    groups: Index
+
+
+@dataclass(frozen=True)
+class ScheduledKernel:
+    """A kernel under one schedule. It takes several dispatches if that splits it."""
+
+    schedule: AnySchedule
+    dispatches: tuple[Dispatch, ...]
+    scratch: tuple[Scratch, ...] = ()
+
+    @property
+    def shaders(self) -> list[Shader]:
+        return [dispatch.shader for dispatch in self.dispatches]
+
+
+def choose(kernel: Kernel, sizes: Facts, device: Description) -> AnySchedule:
+    tiles = choice.ranked(kernel, sizes, device)
+    return tiles[0] if tiles else heuristics.choose(as_reduction(kernel), sizes, device)
+
+
+def check(schedule: AnySchedule, kernel: Kernel, device: Description) -> None:
+    """Raises IllegalSchedule unless the schedule can run the kernel on the device."""
+    if isinstance(schedule, Tiles):
+        choice.algorithm_of(kernel, device).check(schedule)
+    else:
+        schedule.check(as_reduction(kernel), device)
+
+
+def generate(
+    kernel: Kernel,
+    sizes: Facts,
+    device: Description,
+    misaligned: frozenset[str] = frozenset(),
+    schedule: AnySchedule | None = None,
+    batch: int = 0,
+) -> ScheduledKernel:
+    """The result is right for all sizes that `sizes` allows. Heuristics supply the schedule."""
+    schedule = schedule or choose(kernel, sizes, device)
+    check(schedule, kernel, device)
+
+    def in_rows(piece: Kernel, rows: Schedule) -> RowGeometry:
+        spread = rows.chained or not kernel.reduced
+        return RowGeometry(piece, sizes, device, misaligned, rows, spread, batch)
+
+    if isinstance(schedule, Tiles):
+        pieces = choice.algorithm_of(kernel, device).split(schedule)
+    else:
+        flat = _flattened(as_reduction(kernel), sizes, device, schedule)
+        if flat.column_sums:
+            pieces = split_columns(flat, in_rows(flat, schedule).x_groups)
+        elif schedule.chained:
+            pieces = chain_scans(flat, schedule)
+        else:
+            pieces = split(flat, schedule) if schedule.part else Split([Piece(flat)])
+
+    dispatches: list[Dispatch] = []
+    for piece, is_helper in pieces.pieces:
+        verified(piece)
+        if is_helper:
+            own = heuristics.choose(piece, sizes, device, may_split=False)
+            dispatches += generate(piece, sizes, device, misaligned, own).dispatches
+        elif isinstance(schedule, Tiles):
+            piece = _with_quick_functions(piece)
+            shader, groups = choice.algorithm_of(piece, device).print(schedule, sizes, misaligned)
+            dispatches.append(Dispatch(shader, piece, groups))
+        else:
+            geometry = in_rows(piece, schedule)
+            dispatches.append(Dispatch(print_shader(geometry), piece, geometry.groups))
+    return ScheduledKernel(schedule, tuple(dispatches), tuple(pieces.scratch))
+
+
+def _flattened(kernel: Kernel, sizes: Facts, device: Description, schedule: Schedule) -> Kernel:
+    """The kernel over the schedule's x and r, in the form that suits the length of its rows."""
+    narrowed = rewrites.narrow_positions(rewrites.spell_out_negations(kernel), sizes)
+    flat = flatten(narrowed, {"x": schedule.x_axes}, {"r": schedule.r_axes})
+    row_is_at_hand = (
+        device.serial or range_of(flat.row_size, sizes).high <= schedule.r_per_iteration
+    )
+    if row_is_at_hand and schedule.part is None:
+        return _with_quick_functions(rewrites.variance_in_two_passes(flat))
+    return _with_quick_functions(rewrites.softmax_in_one_pass(flat))
+
+
+def _with_quick_functions(kernel: Kernel) -> Kernel:
+    return rewrites.round_once(rewrites.relax_before_rounding(kernel))

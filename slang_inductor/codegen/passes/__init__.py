@@ -1,0 +1,1 @@
+"""Rewrites from kernels to kernels. They all come before printing."""

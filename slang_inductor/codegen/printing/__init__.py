@@ -1,0 +1,1 @@
+"""Slang text for a kernel under a schedule of rows and columns."""

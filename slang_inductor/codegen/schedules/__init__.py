@@ -1,0 +1,1 @@
+"""Which thread touches which element, and how that is chosen."""

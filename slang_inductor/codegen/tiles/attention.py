@@ -1,0 +1,162 @@
+"""Attention: its tiles, cost and shader. A group keeps queries, or keys, and streams the others.
+
+The algorithm's own axes are `query`, `key`, and the positions `depth` in a key and `width` in a
+value. The kernel's parallel axes pick a head. `attention.slang` describes the operands. Its options
+are "causal", if it is, and one of these parts:
+
+| part    | results                                                |
+|---------|--------------------------------------------------------|
+| forward | the result, each row's log sum, and its correction     |
+| queries | the query's gradient, without the scale                |
+| keys    | the key's gradient, without the scale, and the value's |
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from slang_inductor.codegen.counts import ceil_div
+from slang_inductor.codegen.passes.flatten import flatten
+from slang_inductor.codegen.printing.expressions import literal
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.codegen.tiles.accessors import TileGeometry
+from slang_inductor.codegen.tiles.algorithm import TEAMS, Extents, TiledAlgorithm
+from slang_inductor.codegen.tiles.printer import TilePrinter, generic
+from slang_inductor.codegen.tiles.schedule import Tiles, Unit
+from slang_inductor.ir import Algorithm, DType, Facts, Index, Kernel
+
+MASK_BLOCK = 32  # BLOCK in attention/scores.slang
+
+
+def _head_sizes(attention: Algorithm, unit: Unit) -> tuple[int, int]:
+    """Of a key and of a value, in whole fragments. Lowering makes both constant."""
+    *_, depth, width = (unit.padded(axis.size.constant or 0) for axis in attention.axes)
+    return depth, width
+
+
+def _team_quads(tiles: Tiles, unit: Unit) -> int:
+    """The shared memory that a team has to itself."""
+    rows = tiles.rows // tiles.down
+    weights = unit.size(rows, tiles.columns, 4)
+    if tiles.cooperative:
+        weights += unit.size(rows, tiles.columns)
+    return max(unit.size(unit.m, unit.n, 4) + unit.m // 4, 0 if unit.converts else weights)
+
+
+class Attention(TiledAlgorithm):
+    typed_by = "query"
+
+    def in_coordinates(self) -> Kernel:
+        return flatten(self.kernel, {"batch": [axis.name for axis in self.kernel.parallel]}, {})
+
+    def _check_own_rules(self, tiles: Tiles) -> None:
+        is_stacked = (tiles.depth, tiles.across) == (0, 1)
+        tiles.require(is_stacked, "attention has no depth, and its teams are one below another")
+
+    def _working_quads(self, tiles: Tiles, unit: Unit) -> int:
+        heads = _head_sizes(self.node, unit)
+        loading = unit.size(tiles.rows, max(heads)) if tiles.cooperative else 0
+        step = sum(unit.size(tiles.columns, size) for size in heads)
+        vectors = max(tiles.rows, tiles.columns) // 2 + (unit.m + unit.n) // 4
+        return max(loading, step + vectors + tiles.down * _team_quads(tiles, unit))
+
+    def options(self, extents: Extents) -> Iterator[Tiles]:
+        unit = self.best_unit
+        for height, teams, width in itertools.product((1, 2), TEAMS[:4], (1, 2, 4, 8)):
+            if teams * unit.team <= self.device.heuristics.tiles.most_threads:
+                yield Tiles(height * teams * unit.m, width * unit.n, 0, teams, 1, self.cooperative)
+
+    def cost(self, tiles: Tiles, extents: Extents) -> float:
+        """The scores that it computes, padding included, at a price for leaving the best shape."""
+        unit, sides = self.best_unit, (extents["query"], extents["key"])
+        rows, columns = sides[::-1] if "keys" in self.node.options else sides
+        scores = ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
+        # Registers limit it. With large heads, more threads share the loads that are in flight.
+        teams = 4 if sum(_head_sizes(self.node, unit)) <= 128 else 8
+        ratios = (
+            tiles.rows / (tiles.down * unit.m),
+            tiles.down / teams,
+            tiles.columns / (unit.n * (4 if self.cooperative else 1)),
+        )
+        distance = sum(abs(math.log2(ratio)) * (2 if ratio > 1 else 1) for ratio in ratios)
+        return float(scores * tiles.rows * tiles.columns * 1.2**distance)
+
+    def print(self, tiles: Tiles, sizes: Facts, misaligned: frozenset[str]) -> tuple[Shader, Index]:
+        depth, width = _head_sizes(self.node, self.unit(tiles))
+        side = max(tiles.rows, tiles.columns)
+        sides = {"query": side, "key": side, "depth": depth, "width": width}
+        geometry = TileGeometry(self.kernel, sizes, self.device, misaligned, sides)
+        return _AttentionPrinter(self, tiles, geometry, "attention").print()
+
+
+class _AttentionPrinter(TilePrinter):
+    def print(self) -> tuple[Shader, Index]:
+        node, tiles = self.node, self.tiles
+        self._print_scores()
+        matrices = {
+            "Query": ("query", "query", "depth"),
+            "Gradient": ("gradient", "query", "width"),
+            "Key": ("key", "key", "depth"),
+            "Value": ("value", "key", "width"),
+        }
+        for name, (role, line, position) in matrices.items():
+            if role in node.roles:
+                self.accessors.matrix(name, node[role], line, position, self.unit.lanes)
+
+        heads, scratch = _head_sizes(node, self.unit), _team_quads(tiles, self.unit)
+        shape = "Unit", tiles.rows // tiles.down, tiles.down, tiles.columns, *heads, scratch
+        of_keys = "keys" in node.options
+        if "forward" in node.options:
+            function, operands = generic("Forward", *shape), ["Query", "Key", "Value"]
+            results = [
+                self._result("Result", 0, "query", "width"),
+                self._result("LogSum", 1, "query", None),
+                self._result("Correction", 2, "query", None),
+            ]
+        else:
+            # The side that a group keeps comes first.
+            queries, keys = ["Query", "Gradient"], ["Key", "Value"]
+            function = generic("Backward", *shape, int(of_keys))
+            operands = keys + queries if of_keys else queries + keys
+            first = ("KeyGradient", 0, "key") if of_keys else ("QueryGradient", 0, "query")
+            results = [
+                self._result(*first, "depth"),
+                self._result("ValueGradient", 1, "key", "width"),
+            ]
+
+        count = self.geometry.size("key" if of_keys else "query").ceil_div(tiles.rows)
+        with self.entry(count):
+            # Under a causal mask the last queries have most to do, so they go first.
+            tile = "tile" if of_keys else f"int({self.text(count - 1)}) - tile"
+            inputs = map(self.accessors.instance, ["Scores", *operands])
+            self.print_call(f"{function}.run", [*inputs, *results, tile])
+        return self.finish()
+
+    def _result(self, name: str, position: int, row: str, column: str | None) -> str:
+        """Prints the struct that stores one result, and returns an instance of it."""
+        kernel, field = self.kernel, self.results.get(position)
+        if field is None:
+            return "Unwanted()"
+        effects = [effect for effect in kernel.effects if field in kernel.closure(effect.inputs())]
+        self.accessors.output(name, field, effects, row, column)
+        return self.accessors.instance(name)
+
+    def _print_scores(self) -> None:
+        accessors, node, both = self.accessors, self.node, ("query", "key")
+        with accessors.struct("Scores", "IScores"):
+            flags = {
+                "CAUSAL": "causal" in node.options,
+                "BIASED": "bias" in node.roles,
+                "DROPS": "keep" in node.roles,
+            }
+            for name, flag in flags.items():
+                self.out.line(f"static const bool {name} = {literal(DType.BOOL, flag)};")
+            for name, coordinate in (("queries", "query"), ("keys", "key")):
+                with accessors.method(f"int {name}", ()):
+                    self.out.line(f"return int({self.text(self.geometry.size(coordinate))});")
+            accessors.number("float scale", node["scale"], (), "0")
+            accessors.number("float bias", node.get("bias"), both, "0")
+            accessors.number("int summary", node.get("summary"), both, "0")
+            accessors.number("float keep", node.get("keep"), both, "1")
+            accessors.number("float logSum", node.get("log_sum"), ["query"], "INFINITY")
+            accessors.number("float delta", node.get("delta"), ["query"], "0")

@@ -1,0 +1,1 @@
+"""Which of the scheduler's nodes share a kernel."""

@@ -1,0 +1,1 @@
+"""Puts kernels, buffers and ATen calls together as a program."""

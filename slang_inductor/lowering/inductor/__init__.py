@@ -1,0 +1,1 @@
+"""Where this backend meets Inductor: settings, hooks, and what differs between releases."""

@@ -1,0 +1,37 @@
+"""The decompositions that AOTAutograd applies while it traces: Inductor's, and ours over them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._inductor import config
+from torch._inductor.decomposition import select_decomp_table
+
+from slang_inductor.lowering.ops.matrices import decompositions as matrices
+
+aten = torch.ops.aten
+
+
+def _index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
+    """To keep a permuted operand's strides, torch 2.11's would put a write into the graph."""
+    filled = torch._refs.index_fill(
+        x.clone(memory_format=torch.contiguous_format), dim, index, value
+    )
+    return filled if x.is_contiguous() else aten.copy.default(torch.empty_like(x), filled)
+
+
+# One that returns NotImplemented leaves its op whole.
+_REPLACED: dict[Any, Callable[..., Any]] = {
+    **matrices.TABLE,
+    aten.index_fill.int_Scalar: _index_fill,
+    aten.index_fill.int_Tensor: _index_fill,
+}
+
+
+def table() -> dict[Any, Callable[..., Any]]:
+    """For the settings that are in force."""
+    chosen = {**select_decomp_table(), **_REPLACED}
+    if config.fallback_random:
+        # Inductor's is a comparison with `rand`, which is not eager's draw on CUDA.
+        chosen.pop(aten.bernoulli.default, None)
+    return chosen

@@ -1,0 +1,198 @@
+"""Our attention ops as nodes of Inductor's scheduler, each of which is one kernel."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import sympy
+import torch
+from torch._inductor import dependencies, ir
+from torch._inductor.virtualized import V, ops
+from torch.utils._ordered_set import OrderedSet
+from torch.utils._sympy.functions import CeilDiv, FloorDiv
+
+from slang_inductor.codegen.tiles.attention import MASK_BLOCK
+from slang_inductor.ir import Algorithm, Axis, DType
+from slang_inductor.lowering import context
+from slang_inductor.lowering.ops.matrices.operands import Operand, Position, credit_current_op
+from slang_inductor.lowering.tracing.axes import NamedAxes
+from slang_inductor.lowering.tracing.elementwise import Ref
+from slang_inductor.lowering.tracing.handler import KernelHandler
+
+_ALTERED = 2048  # As in attention/scores.slang.
+# Beyond this, the gradients of a key and of a value do not fit in registers together.
+_LARGEST_JOINT_HEADS = 128
+
+_Part = Literal["forward", "queries", "keys"]
+
+
+@dataclasses.dataclass
+class _Call:
+    query: Operand
+    key: Operand
+    value: Operand
+    mask: Operand | None
+    seed: Operand | None
+    dropout: float
+    causal: bool
+    scale: float
+    summary: Operand | None
+    gradient: Operand | None = None
+    log_sum: Operand | None = None
+    delta: Operand | None = None
+
+
+class _FurtherResult(ir.TemplateBuffer):
+    """Inductor takes only a few classes for buffers in memory. This one is no operation."""
+
+    def __init__(self, owner: "AttentionNode", layout: ir.FixedLayout) -> None:
+        ir.OperationBuffer.__init__(self, name=None, layout=layout)
+        self._owner, self.name, self.inputs = owner, V.graph.register_buffer(self), ()
+        self.operation_name = owner.get_operation_name()
+
+    def get_defining_op(self) -> ir.Operation:
+        return self._owner
+
+
+class AttentionNode(ir.TemplateBuffer):
+    def __init__(self, call: _Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> None:
+        """`layouts` has one or more of the results, by their place among the IR's fields."""
+        (first, layout), *more = layouts.items()
+        super().__init__(layout, [], None)
+        credit_current_op(self)
+        self._call, self._part = call, part
+        self._results = {first: self} | {at: _FurtherResult(self, each) for at, each in more}
+        *heads, queries, depth = call.query.size
+        *_, keys, width = call.value.size
+        self.axes = NamedAxes(
+            {f"axis{at}": size for at, size in enumerate(heads)},
+            {"query": queries, "key": keys, "depth": _fixed(depth), "width": _fixed(width)},
+        )
+
+    def get_outputs(self) -> list[ir.Buffer]:
+        return [*self._results.values()]
+
+    def extract_read_writes(self, normalize: bool = False) -> dependencies.ReadWrites:
+        read = (each.name for each in vars(self._call).values() if isinstance(each, Operand))
+        written = (each.get_name() for each in self.get_outputs())
+        sides = (OrderedSet(map(dependencies.StarDep, names)) for names in (read, written))
+        return dependencies.ReadWrites(*sides, OrderedSet())
+
+    def trace(self, handler: KernelHandler) -> None:
+        heads, (query, key, depth, width) = self.axes.parallel, self.axes.own
+        values = {name: each.value.at for name, each in self._operands().items()}
+        options = ("causal", self._part) if self._call.causal else (self._part,)
+        axes = (Axis(a.name, handler.symbols.index(self.axes.sizes[a])) for a in self.axes.own)
+        algorithm = Algorithm("attention", (*values,), (*values.values(),), options, (*axes,))
+        state = handler.new.add(algorithm)
+        places = {
+            "forward": [(query, width), (query,), (query,)],
+            "queries": [(query, depth)],
+            "keys": [(key, depth), (key, width)],
+        }[self._part]
+        for at, buffer in self._results.items():
+            if buffer.get_name() not in V.graph.removed_buffers:
+                result = Ref(handler.new.field(state, DType.FLOAT32, at))
+                if self._part != "forward" and at == 0:
+                    result = handler.apply("mul", result, Ref(values["scale"]))
+                index = buffer.get_layout().make_indexer()([*heads, *places[at]])
+                handler.store(buffer.get_name(), index, result)
+
+    def _operands(self) -> dict[str, Any]:
+        call, heads, (query, key, depth, width) = self._call, self.axes.parallel, self.axes.own
+
+        def shared(operand: Operand) -> list[sympy.Expr]:
+            pairs = zip(heads, call.query.size, operand.size, strict=False)
+            return [
+                at if own == size else FloorDiv(at, FloorDiv(size, own)) for at, size, own in pairs
+            ]
+
+        found = {
+            "query": call.query.load([*heads, query, depth]),
+            "key": call.key.load([*shared(call.key), key, depth]),
+            "value": call.value.load([*shared(call.value), key, width]),
+            "scale": ops.constant(call.scale, torch.float32),
+        }
+        if call.mask and call.summary:
+            place = [*heads, query, key][-len(call.mask.size) :]
+            found["bias"] = _bias(call.mask, place)
+            blocks = [FloorDiv(at, MASK_BLOCK) for at in place[-2:]]
+            found["summary"] = call.summary.load([*place[:-2], *blocks])
+        if call.seed:
+            sizes = [*call.query.size[:-1], call.key.size[-2]]
+            flat = ir.FixedLayout(self.get_device(), torch.int64, sizes).make_indexer()
+            draw = ops.rand(
+                call.seed.load([0]), ops.index_expr(flat([*heads, query, key]), torch.int64)
+            )
+            factor = 1 / (1 - call.dropout) if call.dropout < 1 else 0.0
+            found["keep"] = ops.where(ops.ge(draw, call.dropout), factor, 0.0)
+        if call.gradient and call.log_sum and call.delta:
+            found["gradient"] = call.gradient.load([*heads, query, width])
+            found["log_sum"] = call.log_sum.load([*heads, query])
+            found["delta"] = call.delta.load([*heads, query])
+        return found
+
+
+def _fixed(size: sympy.Expr) -> sympy.Expr:
+    return sympy.Integer(V.graph.sizevars.guard_int(size))
+
+
+def _bias(mask: Operand, place: Position) -> Any:
+    value = mask.load(place)
+    return ops.where(value, 0.0, -math.inf) if mask.layout.dtype is torch.bool else value
+
+
+def _summarise(mask: Operand) -> Operand:
+    """With it, kernels skip the blocks that are masked, and read no mask where none is."""
+    *outer, queries, keys = mask.size
+
+    def count(block: Position, within: Position) -> Any:
+        place = [
+            at * MASK_BLOCK + offset
+            if V.graph.sizevars.statically_known_multiple_of(size, MASK_BLOCK)
+            else sympy.Min(at * MASK_BLOCK + offset, size - 1)
+            for at, offset, size in zip(block[-2:], within, (queries, keys), strict=True)
+        ]
+        bias = _bias(mask, [*block[:-2], *place])
+        visible, altered = (ops.to_dtype(ops.ne(bias, n), torch.int32) for n in (-math.inf, 0.0))
+        return visible + altered * ops.constant(_ALTERED, torch.int32)
+
+    blocks = [*outer, CeilDiv(queries, MASK_BLOCK), CeilDiv(keys, MASK_BLOCK)]
+    sides = [sympy.Integer(MASK_BLOCK)] * 2
+    kinds = mask.layout.device, torch.int32, torch.int32
+    return Operand(ir.Reduction.create(*kinds, count, blocks, sides, "sum"))
+
+
+def _call(arguments: Sequence[Any]) -> _Call:
+    query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
+    summary = None
+    if mask is not None:
+        mask, summaries = Operand(mask), context.current().mask_summaries
+        if (source := V.graph.current_node.args[3]) not in summaries:
+            summaries[source] = _summarise(mask)
+        summary = summaries[source]
+    operands = Operand(query), Operand(key), Operand(value), mask, seed and Operand(seed)
+    return _Call(*operands, dropout, causal, scale, summary, *map(Operand, more))
+
+
+def _layouts() -> list[ir.FixedLayout]:
+    examples = V.graph.current_node.meta["val"]
+    return [ir.FallbackKernel.tensor_to_layout(each) for each in examples]
+
+
+def _results(call: _Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> list[Any]:
+    return [*map(ir.TensorBox.create, AttentionNode(call, part, layouts).get_outputs())]
+
+
+def forward(*arguments: Any) -> list[Any]:
+    return _results(_call(arguments), "forward", dict(enumerate(_layouts())))
+
+
+def backward(*arguments: Any) -> list[Any]:
+    call, (query, key, value) = _call(arguments), _layouts()
+    joint = _fixed(key.size[-1]) + _fixed(value.size[-1]) <= _LARGEST_JOINT_HEADS
+    results = _results(call, "queries", {0: query})
+    for layouts in [{0: key, 1: value}] if joint else [{0: key}, {1: value}]:
+        results += _results(call, "keys", layouts)
+    return results

@@ -1,0 +1,145 @@
+"""Puts our own op in the place of `scaled_dot_product_attention` while AOTAutograd traces.
+
+Afterwards would be too late: ATen picks one of five variants by device and arguments, and the one
+for dropout on the CPU takes memory that is quadratic in the sequence.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import config
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+
+from slang_inductor.lowering.context import Request
+from slang_inductor.lowering.ops.matrices import refusals
+from slang_inductor.lowering.ops.matrices.operands import DTYPES
+
+LARGEST_HEAD = 128
+LIMITS = (
+    f"our attention takes plain tensors of at most 32 bits, heads of at most {LARGEST_HEAD}, "
+    "a mask without a gradient, no dropout under fallback_random, and 32 KiB of shared memory"
+)
+_ATEN = torch.ops.aten.scaled_dot_product_attention.default
+KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd,)
+_SHARED_BYTES = 32768
+
+# These are only ever lowered, so they have no kernels. `order` lists the results' dimensions from
+# the outermost in memory. Beside its result, the forward gives each row's log sum, in units that
+# only the kernels know, and the factor that makes up for that number's rounding.
+_library = torch.library.Library("slang_vulkan", "DEF")
+_SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
+    bool causal, float scale, int[] order"""
+_library.define(f"attention({_SHARED}) -> (Tensor, Tensor, Tensor)")
+_library.define(
+    f"attention_backward({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) "
+    "-> (Tensor, Tensor, Tensor)"
+)
+forward_op = torch.ops.slang_vulkan.attention.default
+backward_op = torch.ops.slang_vulkan.attention_backward.default
+
+
+def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype) -> Tensor:
+    shape = *query.shape[:-2], *like.shape[-2:]
+    return torch.empty_permuted(shape, [*order], dtype=dtype, device=query.device)
+
+
+@torch.library.register_fake(forward_op, lib=_library)
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    like = query.new_empty(query.size(-2), value.size(-1))
+    log_sum = query.new_empty(query.shape[:-1], dtype=torch.float32)
+    return _empty(query, like, rest[-1], query.dtype), log_sum, torch.empty_like(log_sum)
+
+
+@torch.library.register_fake(backward_op, lib=_library)
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """A key that several heads share gets a gradient from each, to be summed in float32."""
+    return tuple(
+        _empty(query, x, rest[-4], x.dtype if x.shape[:-2] == query.shape[:-2] else torch.float32)
+        for x in (query, key, value)
+    )
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.save_for_backward(*inputs[:5], *output)
+    ctx.settings = inputs[5:]
+
+
+def _differentiate(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    *given, result, log_sum, correction = ctx.saved_tensors
+    if (mask := given[3]) is not None and mask.is_floating_point():
+        # In a row that is all -1e9, rounding drops log(keys) from the log sum, and the backward's
+        # weights add up to the number of keys. It is linear in each row of the gradient, so
+        # scaling that row is the same as scaling the weights, and costs its inner loop nothing.
+        gradient = (gradient * correction[..., None]).to(gradient.dtype)
+    delta = (gradient.float() * result.float()).sum(-1)
+    gradients = backward_op(*given, *ctx.settings, gradient, log_sum, delta)
+    summed = (
+        each if each.shape == x.shape else each.unflatten(-3, (x.size(-3), -1)).sum(-3).to(x.dtype)
+        for each, x in zip(gradients, given, strict=False)
+    )
+    return *summed, *[None] * 6
+
+
+torch.library.register_autograd(forward_op, _differentiate, setup_context=_save, lib=_library)
+
+
+def _is_covered(device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    operands = args[:3]
+    given = dict(zip(("attn_mask", "dropout_p"), args[3:], strict=False), **kwargs)
+    mask = given.get("attn_mask")
+    tensors = [*operands, *([] if mask is None else [mask])]
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        not transformed
+        and all(type(x) in (FunctionalTensor, FakeTensor) and x.device == device for x in tensors)
+        and operands[0].dtype in DTYPES
+        and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
+        and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
+        and not (config.fallback_random and given.get("dropout_p"))
+    )
+
+
+def _attend(
+    like: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`like` is ATen's result, whose strides the rest of the graph counts on."""
+    query = query.expand(*like.shape[:-2], *query.shape[-2:])
+    own = 3 if enable_gqa else 2
+    key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
+    seed = torch.randint(2**62, (1,), device=like.device) if dropout_p else None
+    scale = int(query.size(-1)) ** -0.5 if scale is None else scale
+    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
+    attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
+    settings = dropout_p, is_causal, scale, order
+    result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]
+    return result
+
+
+def stand_in(request: Request) -> Callable[..., Any]:
+    """Checks the operands of all attention, and replaces it where the device has no library."""
+    described = request.description
+    replaces = not described.has_vendor_library and described.shared_bytes >= _SHARED_BYTES
+
+    def kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        is_ours = replaces and _is_covered(request.main, args, kwargs)
+        with disable_proxy_modes_tracing() if is_ours else contextlib.nullcontext():
+            atens = original(*args, **kwargs)
+        refusals.check_attention(*args, **kwargs)
+        return _attend(atens, *args, **kwargs) if is_ours else atens
+
+    return kernel

@@ -1,0 +1,1 @@
+"""A compiled graph as a value: its buffers, sizes, kernels, calls of ATen, and their order."""

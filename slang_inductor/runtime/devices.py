@@ -1,0 +1,58 @@
+"""Finds each target's device. A target's bindings are imported only when it is used."""
+
+import functools
+
+import torch
+
+from slang_inductor.description import CPU, Description
+from slang_inductor.errors import TargetError
+from slang_inductor.options import Options
+from slang_inductor.program.model import Target
+from slang_inductor.runtime.device import Device
+
+# What lowering asks of a description. Schedules are chosen later, for the device that is found.
+_LOWERED_FOR = ("owns_memory", "shares_memory", "has_float64")
+
+
+@functools.cache
+def open_device(target: str, cuda_index: int | None, choice: str | None) -> Device:
+    if target == "vulkan":
+        from slang_inductor.runtime.vulkan.device import open_vulkan
+
+        return open_vulkan(cuda_index, choice)
+    if target == "cuda":
+        from slang_inductor.runtime.direct.cuda import CudaDevice
+
+        return CudaDevice(cuda_index or 0)
+    from slang_inductor.runtime.direct.cpu import CpuDevice
+
+    return CpuDevice()
+
+
+def target_for(options: Options, tensors: torch.device) -> Target:
+    """The CPU is described without being opened, so only its kernels need a C++ compiler."""
+    name, choice = tensors.type, None
+    if options.target == "vulkan":
+        name, choice = options.target, options.vulkan_device
+    description = CPU if name == "cpu" else open_device(name, tensors.index, choice).description
+    return Target(description, tensors.index, choice)
+
+
+def open_target(target: Target) -> Device:
+    wanted = target.description
+    device = open_device(wanted.target, target.cuda_index, target.choice)
+    if device.torch_device.index != target.cuda_index:
+        raise TargetError(
+            f"The program was traced with CPU tensors, which {device.name} cannot reach. Only "
+            "its binaries are of use."
+        )
+    if lacking := _lacking(wanted, device.description):
+        raise TargetError(
+            f"The program was compiled for {wanted.model}, and counts on {', '.join(lacking)}, "
+            f"which {device.name} lacks. Compile it again for this device."
+        )
+    return device
+
+
+def _lacking(wanted: Description, found: Description) -> list[str]:
+    return [trait for trait in _LOWERED_FOR if getattr(wanted, trait) > getattr(found, trait)]

@@ -1,0 +1,1 @@
+"""Devices whose kernels work on torch's own memory: cpu and cuda."""

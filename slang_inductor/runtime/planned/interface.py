@@ -1,0 +1,101 @@
+"""All that a graphics API must provide, beside the abstract methods of `PlannedDevice`."""
+
+import abc
+import collections
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from slang_inductor.errors import DeviceError
+from slang_inductor.planning.intervals import Intervals
+
+Commands = Any
+"""Recorded work, which can be submitted many times. It is freed once it is dropped and has run."""
+
+
+class Block(abc.ABC):
+    """One allocation of the driver's.
+
+    Kernels reach it at `address`. Torch's side reaches it at `pointer`, unless that is 0.
+    """
+
+    address: int
+
+    def __init__(self, size: int) -> None:
+        self.size, self.pointer = size, 0
+        self.free = Intervals()
+        self.free.add(range(size))
+
+    @property
+    def idle(self) -> bool:
+        return list(self.free) == [range(self.size)]
+
+    @abc.abstractmethod
+    def destroy(self) -> None: ...
+
+
+class Copy(NamedTuple):
+    source: Block
+    target: Block
+    source_offset: int
+    target_offset: int
+    size: int
+
+
+class Entry(NamedTuple):
+    """One dispatch. Its offsets count bytes from the start of the table."""
+
+    pipeline: Any
+    after_barrier: bool
+    arguments_offset: int
+    grid: tuple[int, int, int] | None
+    grid_offset: int = 0
+    """Where three 32-bit counts of groups are, if `grid` is None."""
+
+
+class Stopwatch(abc.ABC):
+    @abc.abstractmethod
+    def seconds(self) -> float:
+        """The device's time for the last dispatches that it was around. They must have run."""
+
+
+class Queue(abc.ABC):
+    """Submits have rising numbers, and run in order. Any thread may use `completed` and `wait`."""
+
+    def __init__(self) -> None:
+        self.submitted = 0
+        self.lost: DeviceError | None = None
+        self._pending: collections.deque[tuple[int, Callable[[], None]]] = collections.deque()
+
+    @abc.abstractmethod
+    def record_copies(self, copies: Sequence[Copy]) -> Commands:
+        """With barriers around them. With no copies, it is one barrier against all other work."""
+
+    @abc.abstractmethod
+    def record_dispatches(
+        self, entries: Sequence[Entry], table: Block, start: int, stopwatch: Any = None
+    ) -> Commands:
+        """The table begins at that byte of the block."""
+
+    @abc.abstractmethod
+    def submit(self, commands: Sequence[Commands], after: Any) -> int:
+        """Waits first for what `Side.hand_over` gave. Sets `submitted`, and returns that."""
+
+    @abc.abstractmethod
+    def completed(self) -> int:
+        """The number of the last submit that has run."""
+
+    @abc.abstractmethod
+    def wait(self, number: int) -> None: ...
+
+    def recover(self) -> None:
+        """Waits for all work, even a submit that an interrupt kept from being counted."""
+        self.wait(self.submit((), None))
+
+    def afterwards(self, action: Callable[[], None]) -> None:
+        """Has `retire` call `action` when all that is submitted so far has run."""
+        self._pending.append((self.submitted, action))
+
+    def retire(self) -> None:
+        completed = self.completed() if self._pending else 0
+        while self._pending and self._pending[0][0] <= completed:
+            self._pending.popleft()[1]()

@@ -1,0 +1,73 @@
+"""Torch's side of a device: how its tensors are copied, and how its work and ours are ordered."""
+
+import abc
+import ctypes
+from typing import Any
+
+import torch
+
+from slang_inductor.runtime.planned.interface import Queue
+
+# From here on, torch's threads beat one memmove.
+_PARALLEL_COPY_BYTES = 1 << 20
+
+
+class Side(abc.ABC):
+    torch_device: torch.device
+    asynchronous: bool
+    """Whether its work runs behind the host, as on a CUDA stream."""
+
+    def check_usable(self) -> None:  # noqa: B027
+        """Raises if this thread may not use the device now."""
+
+    def enter(self) -> None:  # noqa: B027
+        """Orders what this thread does next after all earlier uses of the device's memory."""
+
+    def leave(self) -> None:  # noqa: B027
+        """Marks the end of this thread's uses."""
+
+    def recover(self) -> None:  # noqa: B027
+        """Marks the end of the uses of a thread that never reached `leave`."""
+
+    def drain(self) -> None:  # noqa: B027
+        """Waits until this side uses none of the device's memory."""
+
+    def free_spare_memory(self) -> None:  # noqa: B027
+        """Gives back what torch only caches of the memory for which the two compete."""
+
+    def finish(self) -> None:  # noqa: B027
+        """Waits for all of this side's work, even what no `leave` has marked."""
+
+    def hand_over(self) -> Any:  # noqa: B027
+        """Returns what the next submit must wait for, if anything."""
+
+    @abc.abstractmethod
+    def take_back(self, number: int) -> None:
+        """Orders what follows after that submit."""
+
+    @abc.abstractmethod
+    def copy(self, target: int, source: int, size: int) -> None: ...
+
+    @abc.abstractmethod
+    def view(self, pointer: int, size: int) -> torch.Tensor:
+        """The memory as a tensor of bytes, which does not own it."""
+
+
+class HostSide(Side):
+    torch_device = torch.device("cpu")
+    asynchronous = False
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+
+    def take_back(self, number: int) -> None:
+        self._queue.wait(number)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size < _PARALLEL_COPY_BYTES:
+            ctypes.memmove(target, source, size)
+        else:
+            self.view(target, size).copy_(self.view(source, size))
+
+    def view(self, pointer: int, size: int) -> torch.Tensor:
+        return torch.frombuffer((ctypes.c_char * size).from_address(pointer), dtype=torch.uint8)

@@ -1,0 +1,270 @@
+"""The machine's Vulkan devices, what each can do, and which to use."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from slang_inductor.description import Description, DriverFault, Fragment
+from slang_inductor.errors import DeviceError, TargetError
+from slang_inductor.ir import DType
+from slang_inductor.runtime.vulkan import api, matrices
+from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
+from slang_inductor.toolchain.spirv import FloatControls
+
+_VULKAN_1_2, _VULKAN_1_3 = vk.VK_MAKE_VERSION(1, 2, 0), vk.VK_MAKE_VERSION(1, 3, 0)
+
+# In order of preference: each kind's name, and a guess of its processors.
+_KINDS = {
+    lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: ("discrete", 48),
+    lib.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: ("integrated", 12),
+    lib.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: ("virtual", 48),
+    lib.VK_PHYSICAL_DEVICE_TYPE_OTHER: ("other", 12),
+    lib.VK_PHYSICAL_DEVICE_TYPE_CPU: ("software", 2),
+}
+
+# For each struct: the extension that brings it, and the features in it that kernels use.
+FEATURES = {
+    "VkPhysicalDeviceFeatures2": (None, "shaderInt64 shaderInt16 shaderFloat64"),
+    "VkPhysicalDeviceVulkan11Features": (None, "storageBuffer16BitAccess"),
+    "VkPhysicalDeviceVulkan12Features": (
+        None,
+        """bufferDeviceAddress timelineSemaphore storageBuffer8BitAccess shaderInt8
+        shaderBufferInt64Atomics shaderFloat16 shaderSubgroupExtendedTypes vulkanMemoryModel
+        vulkanMemoryModelDeviceScope""",
+    ),
+    "VkPhysicalDeviceSubgroupSizeControlFeatures": (
+        "VK_EXT_subgroup_size_control",
+        "subgroupSizeControl computeFullSubgroups",
+    ),
+    "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT": (
+        "VK_EXT_shader_atomic_float",
+        "shaderBufferFloat32AtomicAdd",
+    ),
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
+        "VK_KHR_shader_bfloat16",
+        "shaderBFloat16Type shaderBFloat16CooperativeMatrix",
+    ),
+    "VkPhysicalDeviceCooperativeMatrixFeaturesKHR": (
+        "VK_KHR_cooperative_matrix",
+        "cooperativeMatrix",
+    ),
+    "VkPhysicalDeviceCooperativeMatrix2FeaturesNV": (
+        "VK_NV_cooperative_matrix2",
+        "cooperativeMatrixConversions",
+    ),
+}
+_REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
+_SMALL_STORAGE = {
+    "storageBuffer8BitAccess",
+    "storageBuffer16BitAccess",
+    "shaderInt8",
+    "shaderInt16",
+}
+# Adding doubles atomically takes a 64-bit exchange.
+_FLOAT64 = {"shaderFloat64", "shaderBufferInt64Atomics"}
+_LAVAPIPES_FAULTS: tuple[DriverFault, ...] = ("folds_zero_quotients", "no_subgroup_barrier")
+
+
+@dataclass(frozen=True)
+class PhysicalDevice:
+    handle: Any
+    name: str
+    driver: str
+    kind: str
+    uuid: bytes
+    extensions: frozenset[str] = frozenset()
+    features: frozenset[str] = frozenset()
+    """Those of FEATURES that it has. None, if it is older than Vulkan 1.2."""
+    subgroup_size: int = 1
+    """1 unless subgroups can shuffle and have a size that we can fix."""
+    max_threads: int = 0
+    largest_block: int = 0
+    """The most threads in a group whose subgroups may be of any size."""
+    processors: int = 0
+    allocation_limit: int = 0
+    tick_seconds: float = 0
+    float_controls: FloatControls = FloatControls()  # noqa: RUF009
+    shared_bytes: int = 0
+    fragments: tuple[Fragment, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, {self.driver})"
+
+    @property
+    def missing(self) -> list[str]:
+        return sorted(_REQUIRED - self.features) if self.features else ["Vulkan 1.2"]
+
+    @property
+    def unified(self) -> bool:
+        """Whether its memory is the host's."""
+        return self.kind in ("integrated", "software")
+
+    @property
+    def description(self) -> Description:
+        is_software = self.kind == "software"
+        return Description(
+            "vulkan",
+            self.name,
+            self.subgroup_size,
+            self.max_threads,
+            self.processors,
+            shared_bytes=self.shared_bytes,
+            owns_memory=True,
+            has_vendor_library=False,
+            fixes_group_size=True,
+            has_float64=self.features >= _FLOAT64,
+            has_small_storage=self.features >= _SMALL_STORAGE,
+            has_float_atomics="shaderBufferFloat32AtomicAdd" in self.features,
+            fragments=self.fragments if self.subgroup_size > 1 else (),
+            converts_sums="cooperativeMatrixConversions" in self.features,
+            preserves_specials=self.float_controls.specials,
+            preserves_denormals=self.float_controls.denormals,
+            faults=_LAVAPIPES_FAULTS if is_software else ("loose_division",),
+        )
+
+
+def workarounds(device: Description) -> tuple[str, ...]:
+    multiplied = {fragment.dtype for fragment in device.fragments}
+    had = {
+        "float64 ops go to ATen": device.has_float64,
+        "8- and 16-bit stores are emulated": device.has_small_storage,
+        "float atomics are emulated": device.has_float_atomics,
+        "reductions use no subgroups": device.subgroup_size > 1,
+        **{
+            f"{dtype} products use no cooperative matrices": dtype in multiplied
+            for dtype in (DType.FLOAT16, DType.BFLOAT16)
+        },
+        "NaN and infinities may be lost": 32 in device.preserves_specials,
+    }
+    return tuple(workaround for workaround, has_feature in had.items() if not has_feature)
+
+
+def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str]]]:
+    """Empty structs to chain, each with the part of it that holds the features, and their names."""
+    structs = [
+        (api.new_struct(kind), names.split())
+        for kind, (extension, names) in FEATURES.items()
+        if extension is None or extension in extensions
+    ]
+    return [(struct, getattr(struct, "features", struct), names) for struct, names in structs]
+
+
+def _describe(instance: Any, handle: Any) -> PhysicalDevice:
+    root = vk.VkPhysicalDeviceProperties2()
+    lib.vkGetPhysicalDeviceProperties(handle, ffi.addressof(root.properties))
+    basic, limits = root.properties, root.properties.limits
+    kind, processors = _KINDS[basic.deviceType]
+    if basic.apiVersion < _VULKAN_1_2:
+        return PhysicalDevice(handle, api.text(basic.deviceName), "an old driver", kind, b"")
+
+    offered = api.listed(lib.vkEnumerateDeviceExtensionProperties, handle, NULL)
+    extensions = frozenset(api.text(each.extensionName) for each in offered)
+    structs = feature_structs(extensions)
+    lib.vkGetPhysicalDeviceFeatures2(handle, api.chain(*(struct for struct, _, _ in structs)))
+    features = frozenset(
+        name for _, part, names in structs for name in names if getattr(part, name)
+    )
+
+    v11, v12 = vk.VkPhysicalDeviceVulkan11Properties(), vk.VkPhysicalDeviceVulkan12Properties()
+    control = vk.VkPhysicalDeviceSubgroupSizeControlProperties()
+    buffers = vk.VkPhysicalDeviceMaintenance4Properties()
+    nvidia = vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()
+    amd = vk.VkPhysicalDeviceShaderCoreProperties2AMD()
+    optional = {
+        "VK_EXT_subgroup_size_control": control,
+        "VK_KHR_maintenance4": buffers,
+        "VK_NV_shader_sm_builtins": nvidia,
+        "VK_AMD_shader_core_properties2": amd,
+    }
+    present = (struct for extension, struct in optional.items() if extension in extensions)
+    lib.vkGetPhysicalDeviceProperties2(handle, api.chain(root, v11, v12, *present))
+
+    compute = lib.VK_SHADER_STAGE_COMPUTE_BIT
+    has_subgroups = (
+        v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+        and v11.subgroupSupportedStages & control.requiredSubgroupSizeStages & compute
+        and features >= {"subgroupSizeControl", "computeFullSubgroups"}
+    )
+    # Without subgroups each thread needs a place in shared memory.
+    most = (
+        min(control.maxComputeWorkgroupSubgroups * v11.subgroupSize, 1024) if has_subgroups else 256
+    )
+    largest_block = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
+    most = min(most, largest_block)
+
+    def widths(mode: str, independence: int) -> tuple[int, ...]:
+        has = tuple(width for width in (32, 64) if getattr(v12, f"shader{mode}Float{width}"))
+        tied = independence == lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
+        return () if tied and len(has) == 1 else has
+
+    return PhysicalDevice(
+        handle,
+        name=api.text(basic.deviceName),
+        driver=f"{api.text(v12.driverName)} {api.text(v12.driverInfo)}",
+        kind=kind,
+        uuid=bytes(v11.deviceUUID),
+        extensions=extensions,
+        features=features,
+        subgroup_size=v11.subgroupSize if has_subgroups else 1,
+        max_threads=1 << most.bit_length() - 1,
+        largest_block=largest_block,
+        processors=nvidia.shaderSMCount or amd.activeComputeUnitCount or processors,
+        allocation_limit=min(v11.maxMemoryAllocationSize, buffers.maxBufferSize or 2**64),
+        tick_seconds=limits.timestampPeriod * 1e-9,
+        shared_bytes=limits.maxComputeSharedMemorySize,
+        fragments=matrices.fragments(instance, handle, features),
+        float_controls=FloatControls(
+            specials=widths(
+                "SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
+            ),
+            denormals=widths("DenormPreserve", v12.denormBehaviorIndependence),
+        ),
+    )
+
+
+@functools.cache
+def listed() -> list[PhysicalDevice]:
+    """In the loader's order, which is how users number them."""
+    application = vk.VkApplicationInfo(pEngineName="slang-inductor", apiVersion=_VULKAN_1_3)
+    description = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    instance = ffi.new("VkInstance*")
+    try:
+        api.check(lib.vkCreateInstance(ffi.addressof(description), NULL, instance))
+        handles = api.listed(lib.vkEnumeratePhysicalDevices, instance[0])
+    except DeviceError as error:
+        raise TargetError(f"No Vulkan driver was found. {api.HOW_TO_INSTALL} {error}") from None
+    if not len(handles):
+        raise TargetError(f"No Vulkan driver found a device. {api.HOW_TO_INSTALL}")
+    return [_describe(instance[0], handle) for handle in handles]
+
+
+def choose(
+    candidates: list[PhysicalDevice], choice: str | None, uuid: bytes | None
+) -> PhysicalDevice:
+    """`choice` is a number or part of a name. `uuid` is that of the tensors' CUDA device."""
+    listing = "; ".join(f"{at}: {each}" for at, each in enumerate(candidates))
+    if choice is not None:
+        candidates = [
+            each
+            for at, each in enumerate(candidates)
+            if (choice == str(at) if choice.isdecimal() else choice.lower() in each.name.lower())
+        ]
+        if not candidates:
+            raise TargetError(
+                f"No Vulkan device matches vulkan_device={choice!r}. Use one of {listing}."
+            )
+    if uuid is not None:
+        candidates = [each for each in candidates if each.uuid == uuid]
+        if not candidates:
+            cure = "Leave out vulkan_device" if choice else "Install NVIDIA's Vulkan driver"
+            raise TargetError(
+                f"CUDA tensors need the Vulkan device of their own GPU. {cure}, or move them to "
+                f"the CPU. The Vulkan devices are {listing}."
+            )
+    preference = [name for name, _ in _KINDS.values()]
+    best = min(candidates, key=lambda each: (bool(each.missing), preference.index(each.kind)))
+    if best.missing:
+        raise TargetError(
+            f"{best} lacks {', '.join(best.missing)}. Update its driver, or use the cpu target."
+        )
+    return best

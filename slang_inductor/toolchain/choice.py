@@ -1,0 +1,31 @@
+"""The toolchain that makes binaries for a described device. The device need not be there."""
+
+import functools
+
+from slang_inductor.description import Description
+from slang_inductor.toolchain.base import Toolchain
+from slang_inductor.toolchain.cpp import CppToolchain
+from slang_inductor.toolchain.cuda import CudaToolchain
+from slang_inductor.toolchain.spirv import FloatControls, SpirvToolchain
+
+
+def _spirv(device: Description) -> Toolchain:
+    defines = [f"SUBGROUP_SIZE={device.subgroup_size}", *map(str.upper, device.faults)]
+    if not device.has_small_storage:
+        defines.append("WORD_STORAGE")
+    if device.has_float_atomics:
+        defines.append("FLOAT32_ATOMICS")
+    controls = FloatControls(device.preserves_specials, device.preserves_denormals)
+    return SpirvToolchain(tuple(defines), controls)
+
+
+_BY_TARGET = {
+    "cpu": lambda device: CppToolchain(),
+    "cuda": lambda device: CudaToolchain(device.architecture, device.subgroup_size),
+    "vulkan": _spirv,
+}
+
+
+@functools.cache
+def toolchain_for(device: Description) -> Toolchain:
+    return _BY_TARGET[device.target](device)

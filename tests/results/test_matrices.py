@@ -1,0 +1,332 @@
+"""Matmul, convolution and attention on Vulkan: drawn shapes and tiles, against float64."""
+
+import contextlib
+import dataclasses
+import os
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import Phase, assume, given, settings
+from hypothesis import strategies as st
+from support import INF, NAN, counting, outcome, present
+from torch import nn
+from torch._inductor.utils import fresh_cache
+from torch.utils import _pytree as pytree
+
+import slang_inductor as si
+from slang_inductor.codegen.tiles import choice
+
+# An example takes seconds, so a failing one is not shrunk.
+drawing = settings(
+    max_examples=int(os.environ.get("MATRIX_EXAMPLES", "3")), phases=[Phase.generate]
+)
+# A few roundings, as a share of the largest element or of the inputs' scale.
+ERRORS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+# Float16 takes cooperative matrices on lavapipe, and bfloat16 plain arithmetic.
+dtypes = pytest.mark.parametrize("dtype", ERRORS, ids=str)
+attend = F.scaled_dot_product_attention
+
+
+def widened(tensor):
+    wide = tensor.detach().double() if tensor.is_floating_point() else tensor
+    return wide.requires_grad_(tensor.requires_grad)
+
+
+def check(target, fn, *args, tiled=True, **how):
+    """Nothing may go to ATen, and each graph is one submit."""
+    expected = outcome(fn, [*map(widened, args)])
+    with target.proving() as report:
+        actual = outcome(target.compile(fn, **how), target.copy(args))
+    for part in ("result", "gradients"):
+        for got, wanted in zip(
+            *(pytree.tree_leaves(x[part]) for x in (actual, expected)), strict=True
+        ):
+            if wanted is not None:
+                largest = wanted.detach().abs().nan_to_num(0, 0).max().clamp(min=1).item()
+                close = {"rtol": 0, "atol": ERRORS[got.dtype] * largest, "equal_nan": True}
+                torch.testing.assert_close(got.double().cpu(), wanted, **close)
+    assert all(len(graph.regions) == 1 for graph in report.graphs)
+    assert not tiled or any("tiles" in kernel.schedule for kernel in report.kernels)
+    return report
+
+
+def normal(*shape, dtype=torch.float32, grad=True):
+    return torch.randn(shape).to(dtype).requires_grad_(grad)
+
+
+@contextlib.contextmanager
+def drawn_tiles(data):
+    """Any legal ones in place of the best, but no large ones, which lavapipe compiles slowly."""
+    ranked, number = choice.ranked, data.draw(st.integers(0, 10**6), label="tiles")
+
+    def drawn(*args):
+        small = [each for each in ranked(*args) if each.rows * each.columns <= 512 * each.down]
+        return small and [small[number % len(small)]]
+
+    torch.compiler.reset()
+    with pytest.MonkeyPatch.context() as patch, fresh_cache():
+        patch.setattr(choice, "ranked", drawn)
+        yield
+
+
+def stored(draw, *shape, dtype):
+    """Perhaps transposed, with padded rows, or off its alignment."""
+    how = draw(st.sampled_from(["plain", "transposed", "padded", "offset"]))
+    if how == "transposed":
+        return normal(*shape[:-2], shape[-1], shape[-2], dtype=dtype, grad=False).mT
+    # What lies beside it must not get in, even times zero.
+    room = torch.full((*shape[:-1], shape[-1] + -shape[-1] % 8 + 8), NAN, dtype=dtype)
+    view = room[..., how == "offset" :][..., : shape[-1]].copy_(torch.randn(shape))
+    return view.contiguous() if how == "plain" else view
+
+
+@dtypes
+def test_drawn_products(vulkan, dtype):
+    sides = st.sampled_from([2, 9, 16, 40, 67, 128])
+
+    @drawing
+    @given(st.sampled_from([(), (3,)]), sides, sides, st.sampled_from([8, 21, 64, 300]), st.data())
+    def run(batch, rows, columns, depth, data):
+        a = stored(data.draw, *batch, rows, depth, dtype=dtype)
+        b = stored(data.draw, *batch, depth, columns, dtype=dtype)
+        add = torch.baddbmm if batch else torch.addmm
+        with drawn_tiles(data):
+            report = check(
+                vulkan,
+                lambda c, a, b: add(c, a, b, beta=0.5, alpha=2).relu(),
+                *(normal(columns, dtype=dtype, grad=False), a, b),
+                dynamic=data.draw(st.booleans()),
+            )
+        assert len(report.kernels) == 1
+
+    run()
+
+
+@dtypes
+def test_drawn_convolutions(vulkan, dtype):
+    @drawing
+    @given(st.sampled_from([2, 1, 2, 3]), st.booleans(), st.booleans(), st.data())
+    def run(rank, transposed, channels_last, data):
+        def each_axis(*choices):
+            return data.draw(st.tuples(*[st.sampled_from(choices)] * rank))
+
+        channels = [(8, 16, 1), (3, 32, 1), (16, 12, 2), (6, 12, 6), (5, 7, 1)]
+        inputs, outputs, groups = data.draw(st.sampled_from(channels))
+        space, taps = each_axis(8, 6, 7), each_axis(3, 1, 2, 4)
+        how = {"stride": each_axis(2, 1, 3), "padding": each_axis(1, 0, 2), "groups": groups}
+        how["dilation"] = each_axis(1, 1, 2)
+        if transposed:
+            how["output_padding"] = [data.draw(st.integers(0, n - 1)) for n in how["stride"]]
+        convolve = getattr(F, f"conv{'_transpose' * transposed}{rank}d")
+        first, second = (inputs, outputs) if transposed else (outputs, inputs)
+        x = normal(2, *space, inputs, dtype=dtype, grad=False).movedim(-1, 1)
+        x = (x if channels_last else x.contiguous()).requires_grad_()
+        args = x, normal(first, second // groups, *taps, dtype=dtype), normal(outputs, dtype=dtype)
+        try:
+            assume(convolve(*map(widened, args), **how).numel())
+        except RuntimeError:
+            assume(False)
+        with drawn_tiles(data):
+            dynamic = data.draw(st.sampled_from([False, False, True]))
+            check(vulkan, lambda *a: convolve(*a, **how), *args, tiled=False, dynamic=dynamic)
+
+    run()
+
+
+def mask_of(kind, queries, keys, dtype):
+    visible = torch.ones(queries, keys, dtype=torch.bool)
+    return {
+        "none": None,
+        "causal": None,
+        "window": visible.tril(-2).triu(-40),  # Its first rows are wholly masked.
+        "padding": (torch.arange(keys) < torch.tensor([[keys], [keys // 2]]))[:, None, None],
+        "bias": normal(4, queries, keys, dtype=dtype, grad=False).masked_fill(
+            ~visible.tril(5), -INF
+        ),
+    }[kind]
+
+
+@dtypes
+def test_drawn_attention(vulkan, dtype):
+    lengths, sizes = st.sampled_from([70, 1, 17, 64, 130]), st.sampled_from([16, 8, 20, 32])
+    kinds = st.sampled_from(["causal", "window", "none", "padding", "bias"])
+
+    @drawing
+    @given(lengths, lengths, sizes, sizes, st.sampled_from([4, 2, 1]), kinds, st.data())
+    def run(queries, keys, depth, width, key_heads, kind, data):
+        query = normal(2, queries, 4, depth, dtype=dtype, grad=False).transpose(1, 2)
+        key = stored(data.draw, 2, key_heads, keys, depth, dtype=dtype)
+        args = [
+            x.requires_grad_() for x in (query, key, normal(2, key_heads, keys, width, dtype=dtype))
+        ]
+        mask = mask_of(kind, queries, keys, dtype)
+        how = {"is_causal": kind == "causal", "enable_gqa": True}
+        with drawn_tiles(data):
+            check(
+                vulkan,
+                lambda *a: attend(*a, **how),
+                *args + [mask] * (mask is not None),
+                dynamic=data.draw(st.sampled_from([False, False, True])),
+            )
+
+    run()
+
+
+@pytest.mark.quick
+@dtypes
+def test_a_layer_uses_the_devices_best_unit(vulkan, dtype):
+    args = normal(40, 32, dtype=dtype), normal(24, 32, dtype=dtype), normal(24, dtype=dtype)
+    report = check(vulkan, lambda *a: F.gelu(F.linear(*a)), *args)
+    offered = {str(each.dtype) for each in vulkan.runtime.description.fragments}
+    [kernel] = report.graphs[0].kernels
+    assert ("cooperative" in kernel.schedule) == (str(dtype).removeprefix("torch.") in offered)
+    assert "float16" in offered or "llvmpipe" not in vulkan.runtime.name
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_attention_where_sums_cannot_become_operands(vulkan, monkeypatch, dtype):
+    lacking = dataclasses.replace(vulkan.runtime.description, converts_sums=False)
+    monkeypatch.setattr(vulkan.runtime, "description", lacking)
+    with fresh_cache():
+        check(vulkan, attend, *(normal(1, 2, 40, 16, dtype=dtype) for _ in "qkv"))
+
+
+def test_the_largest_heads(vulkan):
+    args = (normal(1, 1, 20, 128, dtype=torch.bfloat16) for _ in "qkv")
+    check(vulkan, lambda *a: attend(*a, is_causal=True), *args)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_scores_that_keep_growing_and_lowest_masks(vulkan, dtype):
+    key = torch.arange(100.0)[:, None].expand(100, 8).to(dtype).contiguous()[None]
+    mask = torch.zeros(3, 100, dtype=dtype)
+    mask[1, 50:] = torch.finfo(dtype).min
+    query, value = torch.ones(1, 3, 8, dtype=dtype), normal(1, 100, 8, dtype=dtype, grad=False)
+    check(vulkan, lambda *a: attend(*a, scale=0.125), query, key, value, mask)
+
+
+def test_dropout_draws_the_same_weights_in_both_directions(vulkan):
+    """With the identity for values, the result is the weights themselves."""
+    query, key, value = vulkan.copy([normal(2, 3, 40, 8), normal(2, 3, 32, 8), torch.eye(32)])
+    value = value.expand(2, 3, 32, 32).clone().requires_grad_()
+    compiled = vulkan.compile(lambda *a: attend(*a, dropout_p=0.25))
+    with vulkan.proving(["seeds", "randint"]):
+        actual = outcome(compiled, [query, key, value])
+    kept = actual["result"] != 0
+    assert abs(kept.float().mean() - 0.75) < 0.03 and not torch.equal(kept[0], kept[1])
+    assert not torch.equal(kept, compiled(query, key, value) != 0)
+    expected = outcome(
+        lambda q, k, v: ((q @ k.mT / 8**0.5).softmax(-1) * kept / 0.75) @ v,
+        [x.detach().requires_grad_() for x in (query, key, value)],
+    )
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_attention_takes_memory_linear_in_the_sequence(vulkan):
+    x = vulkan.copy(normal(1, 1, 1024, 8))
+    report = si.explain(lambda x: attend(x, x, x, dropout_p=0.1), x, options={"target": "vulkan"})
+    assert len(report.graphs) == 2 and all(g.heap_bytes < 10 * x.nbytes for g in report.graphs)
+
+
+@pytest.mark.quick
+def test_torchs_own_transformer_layer_and_a_convolution(vulkan):
+    layers = nn.Conv1d(8, 16, 3), nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0)
+    stem, layer = (each.to(vulkan.device) for each in layers)
+    report = vulkan.check(lambda x: layer(stem(x).permute(2, 0, 1)), normal(2, 8, 22))
+    assert [len(graph.regions) for graph in report.graphs] == [1, 1]
+    assert sum("attention" in kernel.name for kernel in report.kernels) >= 3
+
+
+def test_attention_in_inference_mode_and_under_autocast(vulkan):
+    x = vulkan.copy(normal(1, 2, 20, 16, grad=False))
+    with torch.inference_mode(), torch.autocast(vulkan.device, torch.bfloat16):
+        assert vulkan.check(lambda x: attend(x, x, x) @ x.mT / 16, x).kernels
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_one_row_is_a_plain_reduction(vulkan, transposed):
+    weight = normal(300, 64, grad=False).T if transposed else normal(64, 300, grad=False)
+    report = check(vulkan, lambda x, w: (x @ w).tanh(), torch.randn(1, 64), weight, tiled=False)
+    assert [k.schedule for k in report.kernels if "tiles" not in k.schedule] and len(
+        report.kernels
+    ) == 1
+
+
+def test_a_thin_result_splits_its_sum(vulkan):
+    [kernel] = check(vulkan, torch.mm, torch.randn(8, 8000), torch.randn(8000, 8)).kernels
+    assert "parts of" in kernel.schedule
+
+
+def test_products_beside_their_neighbours(vulkan):
+    def fn(x, w, v, nothing):
+        gated = F.silu(x @ w) * (x @ v)
+        addend = torch.addmm(x * NAN, x, w, beta=0)
+        constant = torch.ones_like(x) @ w + nothing @ nothing.T
+        x.copy_(x @ x.T)
+        return gated.sum(0), addend.T + 1, constant, torch.cat([w @ v, v @ w], 1)
+
+    check(vulkan, fn, *(torch.randn(24, 24) for _ in range(3)), torch.randn(24, 0))
+
+
+def test_one_graph_serves_changing_sizes(vulkan):
+    compiled = vulkan.compile(lambda x, w: attend(*[x @ w] * 3, is_causal=True), dynamic=True)
+    for batch, length in [(3, 5), (4, 40), (2, 35)]:
+        x, w = vulkan.copy([torch.randn(batch, 2, length, 16), torch.randn(16, 16) / 4])
+        stance = "fail_on_recompile" if length > 5 else "default"
+        with torch.compiler.set_stance(stance), vulkan.proving():
+            actual = compiled(x, w)
+        torch.testing.assert_close(
+            actual, attend(*[x @ w] * 3, is_causal=True), rtol=1e-4, atol=1e-4
+        )
+
+
+POOLS = {
+    "max": lambda x: F.max_pool2d(x, 3, 2, 1),
+    "average": lambda x: F.avg_pool2d(x, 2),
+    "global": lambda x: F.adaptive_avg_pool2d(x, 1),
+    "adaptive": lambda x: F.adaptive_avg_pool2d(x, (5, 3)),
+    "growing": lambda x: F.adaptive_avg_pool2d(x, (12, 29)),
+    "nearest": lambda x: F.interpolate(x, scale_factor=2),
+    "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+    "embedding": lambda x: F.embedding(torch.arange(7, device=x.device) % 3, x[0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", POOLS)
+def test_other_layers_stay_on_the_device(vulkan, name):
+    check(vulkan, POOLS[name], normal(2, 3, 12, 12, dtype=torch.bfloat16), tiled=False)
+
+
+def test_what_is_not_covered_goes_to_aten_with_its_reason(vulkan):
+    def fn(x, wide):
+        return (x @ x).relu(), attend(wide, wide, wide) + 1
+
+    args = torch.randn(9, 9).double(), torch.randn(1, 1, 4, 160)
+    reasons = [
+        each.reason for each in vulkan.check(fn, *args, fallbacks=["mm", "attention"]).fallbacks
+    ]
+    assert (
+        {"bfloat16" in reason for reason in reasons}
+        == {"128" in r for r in reasons}
+        == {True, False}
+    )
+
+
+def test_other_targets_and_backends_keep_atens_attention(cpu):
+    x = normal(1, 2, 8, 8, grad=False)
+    check(present("vulkan"), lambda x: attend(x, x, x) + 1, x)
+    assert cpu.check(lambda x: attend(x, x, x) + 1, x, fallbacks=["attention"]).fallbacks
+    assert not torch.ops.aten.scaled_dot_product_attention.default.py_kernels
+
+
+def test_tiles_are_tuned_and_recorded(vulkan, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))
+    args, options = vulkan.copy([torch.randn(20, 24), torch.randn(24, 20)]), {"target": "vulkan"}
+    with fresh_cache(), counting() as counted:
+        [tuned] = si.autotune(torch.mm, args, options=options).kernels
+    assert counted["tuning_trials"] > 2 and "tiles" in tuned.schedule
+    torch.compiler.reset()
+    with fresh_cache(), counting() as counted:
+        [kernel] = check(vulkan, torch.mm, *(x.cpu() for x in args), mode="max-autotune").kernels
+    assert kernel.schedule == tuned.schedule and not counted["tuning_trials"]
