@@ -17,7 +17,8 @@ FUNCTIONS = (
     *("abs", "float", "int", "max", "min", "round"),
     *("math.ceil", "math.floor", "math.log2", "math.pow", "math.sqrt", "math.trunc"),
     # On tensors. `runtime/linking.py` provides them.
-    *("assert_alignment", "assert_size_stride", "copy_if_misaligned", "resolved"),
+    *("assert_alignment", "assert_size_stride", "assert_size_stride_grouped"),
+    *("copy_if_misaligned", "resolved"),
 )
 
 

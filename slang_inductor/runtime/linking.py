@@ -25,8 +25,10 @@ _NAMES = {
     "allocate_cuda": _guards._empty_strided_cuda,
     "assert_alignment": _guards.assert_alignment,
     "assert_size_stride": _guards.assert_size_stride,
-    "copy_if_misaligned": getattr(_guards, "copy_if_misaligned", None),  # From torch 2.13.
     "resolved": resolved,
+    # Only the releases of torch that have these write them.
+    "assert_size_stride_grouped": getattr(_guards, "assert_size_stride_grouped", None),
+    "copy_if_misaligned": getattr(_guards, "copy_if_misaligned", None),
 }
 
 
