@@ -2,6 +2,7 @@
 
 suites:
   ops        the OpInfo database in the installed torch: each op in each of six dtypes is a case
+  eager      the same uncompiled on the slang device, with in-place and `out=` forms, and bad input
   faults     programs that Inductor has been seen to get wrong, on both backends
   fuzz       drawn programs, each of which is a case; one that fails is shrunk
   functions  drawn Slang functions, whose gradients are compared with finite differences
@@ -32,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", choices=["ops", "faults", "fuzz", "functions", "kernels"])
+    add("suite", choices=["ops", "eager", "faults", "fuzz", "functions", "kernels"])
     add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
     add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
     add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")
@@ -85,6 +86,8 @@ def main() -> int:
         selects = re.compile(flags.filter).search
     except re.error as error:
         parser.error(f"--filter is not a regular expression: {error}")
+    if flags.suite == "eager":
+        flags.target, flags.device = "vulkan", "cpu"
     device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
     suite = f"{flags.suite}-uncorrected" if flags.uncorrected else flags.suite
     log = flags.log or Path("build", "conformance", f"{suite}-{flags.target}-{device}.jsonl")
@@ -123,7 +126,9 @@ def main() -> int:
     verdicts = journal.read(log)
     chosen = {case: verdicts[case] for case in sorted(cases)}
     print(summary.render(chosen, settings))
-    faults = {"wrong", "crashed"} if flags.suite == "ops" else {"wrong", "crashed", "raised"}
+    faults = (
+        {"wrong", "crashed"} if flags.suite in ("ops", "eager") else {"wrong", "crashed", "raised"}
+    )
     return int(any(verdict.outcome in faults for verdict in chosen.values()))
 
 

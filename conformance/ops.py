@@ -25,18 +25,18 @@ import slang_inductor as si
 from conformance import exceptions
 from conformance.settings import FAMILIES, OUTCOMES, Settings, Verdict, first_line
 
-_DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "bool")
-_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+DTYPES = ("float32", "float16", "bfloat16", "float64", "int64", "bool")
+WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
 _FLOAT32_TOLERANCE = {"rtol": 1.3e-5, "atol": 1.5e-5}
-_OPS = {op.full_name: op for op in op_db}
+OPS = {op.full_name: op for op in op_db}
 
 
 def cases(settings: Settings) -> list[str]:
     """Each is an op and a dtype, and in a run of families the number of one sample too."""
     pairs = [
         (name, dtype)
-        for name, op in _OPS.items()
-        for dtype in _DTYPES
+        for name, op in OPS.items()
+        for dtype in DTYPES
         if getattr(torch, dtype) in op.supported_dtypes(settings.device)
     ]
     if not settings.families:
@@ -45,22 +45,22 @@ def cases(settings: Settings) -> list[str]:
         f"{name} {dtype} {number}"
         for name, dtype in pairs
         if any(re.search(FAMILIES[family], name) for family in settings.families)
-        for number in range(len(_samples(name, getattr(torch, dtype), settings)))
+        for number in range(len(samples_of(name, getattr(torch, dtype), settings)))
     ]
 
 
-def _samples(name: str, dtype: torch.dtype, settings: Settings) -> list[Any]:
-    op = _OPS[name]
+def samples_of(name: str, dtype: torch.dtype, settings: Settings) -> list[Any]:
+    op = OPS[name]
     trains = dtype is torch.float32 and dtype in op.supported_backward_dtypes(settings.device)
     torch.manual_seed(settings.seed)
     return [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
 
 
 # Some ops have over a thousand samples, which would be made anew for each one's case.
-_remembered_samples = functools.cache(_samples)
+_remembered_samples = functools.cache(samples_of)
 
 
-def _run(function: Callable[..., Any], arguments: Any) -> list[Any]:
+def outcomes(function: Callable[..., Any], arguments: Any) -> list[Any]:
     """The results, the arguments as it left them, and their gradients."""
     torch.manual_seed(0)
     results = pytree.tree_leaves(function(*arguments))
@@ -76,7 +76,7 @@ def _run(function: Callable[..., Any], arguments: Any) -> list[Any]:
     return [*results, *tensors, *gradients]
 
 
-def _copied(arguments: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:
+def copied(arguments: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:
     def one(leaf: Any) -> Any:
         if not torch.is_tensor(leaf):
             return dtypes.get(leaf, leaf) if isinstance(leaf, torch.dtype) else leaf
@@ -88,7 +88,7 @@ def _copied(arguments: Any, dtypes: dict[torch.dtype, torch.dtype]) -> Any:
     return pytree.tree_map(one, arguments)
 
 
-def _compare(actual: list[Any], expected: list[Any], exact: Callable[[], list[Any]]) -> None:
+def compare(actual: list[Any], expected: list[Any], exact: Callable[[], list[Any]]) -> None:
     assert len(actual) == len(expected), "another number of results"
     for at, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         if not torch.is_tensor(wanted):
@@ -127,7 +127,7 @@ def _judge_sample(
     op: Any, sample: Any, dtype: torch.dtype, settings: Settings, asks_inductor: bool
 ) -> Verdict:
     operator = op.get_op()
-    # OpInfo's wrapper seeds the generator, which a graph cannot do. `_run` does it instead.
+    # OpInfo's wrapper seeds the generator, which a graph cannot do. `outcomes` does it instead.
     unseeded = mock.patch.dict(
         getattr(operator, "__globals__", {}), wrapper_set_seed=lambda op, *a, **k: op(*a, **k)
     )
@@ -138,10 +138,10 @@ def _judge_sample(
     arguments = (sample.input, *sample.args), sample.kwargs
     with unseeded:
         try:
-            expected = _run(function, _copied(arguments, {}))
+            expected = outcomes(function, copied(arguments, {}))
         except Exception as error:
             return Verdict("skipped", f"eager raises {first_line(error)}")
-        theirs = asks_inductor and _inductor_generates(function, _copied(arguments, {}))
+        theirs = asks_inductor and _inductor_generates(function, copied(arguments, {}))
         verdict = functools.partial(Verdict, inductor_generates=theirs)
         torch.compiler.reset()
         # Some samples make CPU tensors wherever they run, and the cuda target would refuse them.
@@ -157,13 +157,13 @@ def _judge_sample(
             return result
 
         try:
-            actual = _run(forward, _copied(arguments, {}))
+            actual = outcomes(forward, copied(arguments, {}))
         except Exception as error:
             return verdict("raised", first_line(error))
         verdict = functools.partial(verdict, launched=launches[1] > launches[0])
-        wider = {dtype: _WIDER.get(dtype, dtype)}
+        wider = {dtype: WIDER.get(dtype, dtype)}
         try:
-            _compare(actual, expected, lambda: _run(function, _copied(arguments, wider)))
+            compare(actual, expected, lambda: outcomes(function, copied(arguments, wider)))
         except AssertionError as difference:
             reason = exceptions.reason(op.full_name, dtype, actual, expected)
             return verdict("excepted" if reason else "wrong", reason or first_line(difference))
@@ -172,13 +172,13 @@ def _judge_sample(
 
 def judge(case: str, settings: Settings) -> Verdict:
     name, dtype_name, *number = case.split()
-    op, dtype = _OPS[name], getattr(torch, dtype_name)
+    op, dtype = OPS[name], getattr(torch, dtype_name)
     if reason := exceptions.NOT_COMPARABLE.get(name):
         return Verdict("skipped", reason)
     if number:
         sample = _remembered_samples(name, dtype, settings)[int(*number)]
         return _judge_sample(op, sample, dtype, settings, asks_inductor=False)
-    samples = _samples(name, dtype, settings)
+    samples = samples_of(name, dtype, settings)
     chosen = random.Random(f"{settings.seed} {case}").sample(
         samples, min(settings.samples, len(samples))
     )

@@ -19,7 +19,8 @@ def render(verdicts: Mapping[str, Verdict], settings: Settings) -> str:
         for case, verdict in rivalled.items():
             ours = "right" if verdict.outcome in ("kernel", "fallback") else verdict.outcome
             lines.append(f"| {case} | {verdict.inductors} | {ours} |")
-    lines += ["", f"{settings.suite} on {settings.target}, with {settings.device} tensors"]
+    tensors = "slang" if settings.suite == "eager" else settings.device
+    lines += ["", f"{settings.suite} on {settings.target}, with {tensors} tensors"]
     lines += [f"{counts[outcome]:6} {meaning}" for outcome, meaning in OUTCOMES.items()]
     compared, matched = len(verdicts) - counts["skipped"], counts["kernel"] + counts["fallback"]
     lines.append(f"{matched / max(compared, 1):.2%} of {compared} matched")

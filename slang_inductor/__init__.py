@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from slang_inductor.autotuning import autotune
     from slang_inductor.functions.module import load, load_source
     from slang_inductor.report.collect import explain
+    from slang_inductor.torch_device.registration import device
 
-__all__ = ["SlangError", "autotune", "counters", "explain", "load", "load_source"]
+__all__ = ["SlangError", "autotune", "counters", "device", "explain", "load", "load_source"]
 
 # These import torch, which takes seconds.
 _HOMES = {
     "autotune": "autotuning",
+    "device": "torch_device.registration",
     "explain": "report.collect",
     "load": "functions.module",
     "load_source": "functions.module",

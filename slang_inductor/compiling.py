@@ -11,9 +11,11 @@ from slang_inductor import patches
 from slang_inductor.errors import TargetError
 from slang_inductor.lowering import driver
 from slang_inductor.lowering.context import Compilation, Request
+from slang_inductor.lowering.inductor import own_device
 from slang_inductor.options import Options
 from slang_inductor.runtime.devices import target_for
 from slang_inductor.runtime.planned import nodes, weights
+from slang_inductor.runtime.streamed.device import DEVICE_TYPE
 
 _CPU = torch.device("cpu")
 
@@ -40,6 +42,8 @@ def lower(
     graph: torch.fx.GraphModule, inputs: Sequence[Any], request: Request, finish: driver.Finish
 ) -> Callable[..., Any]:
     patches.install()
+    if request.main.type == DEVICE_TYPE:
+        own_device.introduce(DEVICE_TYPE)
     with patches.while_tracing(graph, request):
         return driver.compile_graph(graph, inputs, request, finish)
 
@@ -60,12 +64,17 @@ def devices_of(graph: torch.fx.GraphModule, inputs: Iterable[Any]) -> set[torch.
 def main_device(target: str, devices: set[torch.device]) -> torch.device:
     """The GPU if the graph uses one. Its CPU tensors then run on the cpu target."""
     gpus = sorted((device for device in devices if device.type != "cpu"), key=str)
-    if foreign := [device for device in gpus if device.type != "cuda"]:
+    if foreign := [device for device in gpus if device.type not in ("cuda", DEVICE_TYPE)]:
         raise TargetError(
-            f"The slang backend takes CPU and CUDA tensors, and this graph has some on "
-            f"{foreign[0]}. Move them to the CPU and pass options={{'target': 'vulkan'}}."
+            f"The slang backend takes CPU and CUDA tensors and its own, and this graph has some on "
+            f"{foreign[0]}. Move them to slang_inductor.device()."
         )
-    if (target == "cpu" and gpus) or (target == "cuda" and devices and not gpus):
+    kinds = {device.type for device in gpus}
+    if len(kinds) > 1:
+        raise TargetError(
+            f"This graph has tensors on {gpus[0]} and on {gpus[-1]}. Move them to one of the two."
+        )
+    if (target == "cpu" and gpus) or (target == "cuda" and devices and kinds != {"cuda"}):
         raise TargetError(
             f"The {target} target does not fit this graph, whose tensors are on "
             f"{gpus[0] if gpus else 'cpu'}. Move them with .to({target!r}), or use the "

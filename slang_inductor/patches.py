@@ -1,4 +1,4 @@
-"""Every patch of torch's internals, with its reason.
+"""Every patch of torch's compiler, with its reason.
 
 Inductor has no way to pick a backend for one compile, and swapping its tables around ours would let
 another thread, or a backward that is compiled later, see the wrong ones. So a patch stays for good,
@@ -7,14 +7,12 @@ and defers to the original unless its condition holds.
 
 import contextlib
 import functools
-import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dynamo.utils import counters
 
-from slang_inductor.errors import UnsupportedError
 from slang_inductor.lowering import context
 from slang_inductor.lowering.graph import regions, wrapper
 from slang_inductor.lowering.inductor import composites, dropout, hooks, propagation
@@ -22,24 +20,14 @@ from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops import calls
 from slang_inductor.lowering.ops.matrices import sdpa
 from slang_inductor.lowering.passes import pipeline
+from slang_inductor.patching import Patch, always, apply
 from slang_inductor.runtime.planned import residency
 
-
-class Patch(NamedTuple):
-    target: str
-    """A module, a colon, and the path to a function in it."""
-    ours: Callable[..., Any]
-    """Takes the original, and then its arguments."""
-    why: str
-    when: Callable[[], bool] = hooks.is_ours
+_patch = functools.partial(Patch, when=hooks.is_ours)
 
 
 def _instead(ours: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, *args, **kwargs: ours(*args, **kwargs)
-
-
-def _always() -> bool:
-    return True
 
 
 def _adopt_graph(original: Callable[..., Any], compiled: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,67 +45,67 @@ def _fetch_saved_tensors(original: Callable[..., Any], *args: Any, **kwargs: Any
 
 # Without these, the backend would run and would sometimes be wrong.
 CORRECTIONS = [
-    Patch(
+    _patch(
         "torch._functorch._aot_autograd.graph_capture:create_functionalized_fn",
         hooks.functionalize,
         "It can put an updated input in the place of another result.",
     ),
-    Patch(
+    _patch(
         "torch._functorch._aot_autograd.schemas:MemoryFormatMeta.from_tensor",
         hooks.gradient_layout,
         "The gradient of a result whose elements overlap, as after `unfold`, would lose some.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.compile_fx:pre_grad_passes",
         _instead(pipeline.before_autograd),
         "Only passes that we have read may run.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.compile_fx:joint_graph_passes",
         _instead(pipeline.on_joint),
         "Only passes that we have read may run.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.compile_fx:post_grad_passes",
         _instead(pipeline.after_autograd),
         "Only passes that we have read may run.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.graph:GraphLowering.run_node",
         hooks.lower_in_order,
         "A value must be computed before a write replaces what it reads, and keep eager's layout.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.graph:GraphLowering.call_function",
         hooks.lower_write,
         "A write may not read, in the same kernel, other elements of what it writes.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.lowering:inplace_constant_pad_nd",
         writes.pad_in_place,
         "It lets a buffer stand for its padding even if that is later written.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.ir:ReinterpretView.__post_init__",
         hooks.fix_strides,
         "A buffer's strides could still be padded after a view has copied them.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.index_propagation:IndexPropagation.propagate_sympy",
         propagation.propagate,
         "It does arithmetic without the overflow and the rounding of the dtype.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.scheduler:Scheduler.compute_dependencies",
         hooks.find_dependencies,
         "A write must also wait for those who read its memory under another name.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.scheduler:Scheduler._codegen",
         hooks.check_order,
         "The final order is checked against the functional graph.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate",
         hooks.resolve_signs,
         "Kernels would read an input without its negative bit.",
@@ -127,102 +115,73 @@ CORRECTIONS = [
 # These make Inductor reach the backend. On one target, a later patch runs around an earlier one.
 CONNECTIONS = [
     *(
-        Patch(
+        _patch(
             f"torch._inductor.codegen.common:device_codegens.{device}.scheduling",
             hooks.scheduling,
             "Fused nodes come to us, and not to Triton or C++.",
         )
         for device in ("cpu", "cuda")
     ),
-    Patch(
+    _patch(
         "torch._inductor.scheduler:has_triton",
         _instead(lambda *_, **__: True),
         "The scheduler refuses CUDA tensors where Triton is not installed.",
         when=context.active,
     ),
-    Patch(
+    _patch(
         "torch._functorch.partitioners:get_default_op_list",
         calls.let_backward_recompute,
         "It saves the inputs and outputs of ops that it does not know, such as users' functions.",
     ),
-    Patch(
+    _patch(
         "torch._inductor.graph:GraphLowering.call_function",
         hooks.lower_call,
         "We lower some ops ourselves, and send others to ATen.",
         when=context.active,
     ),
-    Patch(
+    _patch(
         "torch._inductor.graph:GraphLowering.run_node",
         hooks.note_value,
         "A kernel is named after the nodes that it computes, and not those that it only loads.",
         when=context.active,
     ),
-    Patch(
+    _patch(
         "torch._inductor.scheduler:Scheduler.fuse_nodes",
         hooks.fuse_further,
         "We have fusions that Inductor lacks.",
         when=context.active,
     ),
-    Patch(
+    _patch(
         "torch._inductor.scheduler:Scheduler.codegen",
         _instead(regions.write_graph),
         "Copies and lifetimes are planned over the whole graph before any node is written.",
         when=hooks.is_planned,
     ),
-    Patch(
+    _patch(
         "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate",
         wrapper.embed_program,
         "The module that Inductor caches holds our program.",
         when=context.active,
     ),
-    Patch(
+    _patch(
         "torch._inductor.output_code:CompiledFxGraph.post_compile",
         _adopt_graph,
         "A program's memory lives as long as the compiled graph, which may come from a cache.",
-        when=_always,
+        when=always,
     ),
-    Patch(
+    _patch(
         "torch._dynamo.compiled_autograd:AutogradCompilerInstance.begin_capture",
         _fetch_saved_tensors,
         "Compiled autograd hands saved tensors to a graph of its own, under any backend.",
-        when=_always,
+        when=always,
     ),
 ]
 
 
-def locate(patch: Patch) -> tuple[Any, str]:
-    """Returns the object that holds the target, and its name there."""
-    module, _, path = patch.target.partition(":")
-    *parents, name = path.split(".")
-    try:
-        owner = importlib.import_module(module)
-        for part in parents:
-            owner = owner[part] if isinstance(owner, dict) else getattr(owner, part)
-        getattr(owner, name)
-    except (AttributeError, ImportError, KeyError) as error:
-        raise UnsupportedError(
-            f"The slang backend does not know torch {torch.__version__}, which has no "
-            f"{patch.target}. It needs that for this reason: {patch.why} Upgrade slang-inductor, "
-            "or use an older torch."
-        ) from error
-    return owner, name
-
-
-def _patched(original: Callable[..., Any], patch: Patch) -> Callable[..., Any]:
-    @functools.wraps(original, updated=())
-    def either(*args: Any, **kwargs: Any) -> Any:
-        return patch.ours(original, *args, **kwargs) if patch.when() else original(*args, **kwargs)
-
-    return either
-
-
 @functools.cache
 def install() -> None:
-    """Changes nothing unless every target is there."""
     hooks.register_devices()
-    patches = [*CORRECTIONS, *CONNECTIONS]
-    for patch, (owner, name) in zip(patches, [*map(locate, patches)], strict=True):
-        setattr(owner, name, _patched(getattr(owner, name), patch))
+    apply([*CORRECTIONS, *CONNECTIONS])
     if counters["compiled_autograd"]["captures"]:
         residency.stop_saving()
 

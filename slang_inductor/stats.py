@@ -13,9 +13,11 @@ class Totals:
     bytes_from_device: int = 0
     kernels_compiled: int = 0
     tuning_trials: int = 0
+    cpu_fallbacks: int = 0
 
 
 totals = Totals()
+_OF_THE_PROGRAM = ("launches", "submits", "bytes_to_device", "bytes_from_device", "cpu_fallbacks")
 
 
 def counters() -> dict[str, int]:
@@ -30,5 +32,5 @@ def uncounted() -> Iterator[None]:
     try:
         yield
     finally:
-        for name in ("launches", "submits", "bytes_to_device", "bytes_from_device"):
+        for name in _OF_THE_PROGRAM:
             setattr(totals, name, before[name])

@@ -14,8 +14,8 @@ import slang_inductor as si
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
 LAYERS = """errors stats options contents plain_data ir description dtypes planning program codegen
-    toolchain tuning debugging runtime functions lowering patches compiling ahead_of_time backend
-    calling report preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
+    toolchain tuning debugging runtime functions lowering patching patches compiling ahead_of_time
+    torch_device backend calling report preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
 WITHOUT_TORCH = ("plain_data", "ir", "description", "planning", "program", "codegen", "toolchain")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -70,7 +70,8 @@ def test_the_examples_in_docstrings(name):
 
 
 def test_the_public_names():
-    assert dir(si) == ["SlangError", "autotune", "counters", "explain", "load", "load_source"]
+    names = "SlangError", "autotune", "counters", "device", "explain", "load", "load_source"
+    assert dir(si) == [*names]
     assert all(getattr(si, name) for name in dir(si))
 
 

@@ -35,6 +35,9 @@ class Range:
 
 Facts = Mapping[str, Range]
 
+EVERY_INDEX = "every index"
+"""A fact under this name bounds all indices and their parts, where the sizes' ranges cannot."""
+
 _ANY_INT64 = Range(-(2**63), 2**63 - 1)
 
 
@@ -44,6 +47,8 @@ def range_of(index: Index, facts: Facts) -> Range:
 
 def peak_magnitude(index: Index, facts: Facts) -> int:
     """Bounds every intermediate result of computing the index."""
+    if EVERY_INDEX in facts:
+        return facts[EVERY_INDEX].magnitude
     inner = [a for atom in index.atoms() if isinstance(atom, Call) for a in (atom.left, atom.right)]
     return max(
         sum(_term_range(term, facts).magnitude for term in part.terms) for part in (index, *inner)

@@ -1,8 +1,6 @@
 """Runs Inductor on one graph from Dynamo, with this backend in place of its own."""
 
-import functools
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,16 +18,10 @@ from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
 from slang_inductor.lowering.memory import aliases, layouts
 from slang_inductor.lowering.ops import calls
-from slang_inductor.toolchain.cache import digest
+from slang_inductor.toolchain.cache import digest, package_digest
 
 Finish = Callable[[Any, context.Compilation], Any]
 """Takes each graph that Inductor has compiled, and returns what AOTAutograd is to call."""
-
-
-@functools.cache
-def _package_digest() -> str:
-    package = Path(__file__).parent.parent
-    return digest(*(path.read_bytes() for path in sorted(package.rglob("*.py"))))
 
 
 class _CacheKey(CustomGraphPass):
@@ -50,7 +42,7 @@ class _CacheKey(CustomGraphPass):
         others = [
             each.uuid() if isinstance(each, CustomGraphPass) else None for each in self._passes
         ]
-        return digest(_package_digest(), self._key, others) if all(others) else None
+        return digest(package_digest(), self._key, others) if all(others) else None
 
 
 class _Choices(InductorChoices):

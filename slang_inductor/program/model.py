@@ -34,6 +34,8 @@ class Target:
     """Of those tensors, if they are CUDA's."""
     choice: str | None = None
     """The user's pick among the target's devices."""
+    is_torchs: bool = False
+    """Whether those tensors are on the slang device, which then runs their kernels."""
 
 
 @dataclass(frozen=True)

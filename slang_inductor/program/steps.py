@@ -95,7 +95,7 @@ Expression = (
 class Allocate:
     name: str
     device: str
-    """"cpu", or "cuda" for the current GPU."""
+    """"cpu", "slang", or "cuda" for the current GPU."""
     dtype: str
     """As torch names it, since ATen has more than the IR."""
     shape: Expression

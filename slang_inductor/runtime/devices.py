@@ -9,6 +9,7 @@ from slang_inductor.errors import TargetError
 from slang_inductor.options import Options
 from slang_inductor.program.model import Target
 from slang_inductor.runtime.device import Device
+from slang_inductor.runtime.streamed import device as streamed
 
 # What lowering asks of a description. Schedules are chosen later, for the device that is found.
 _LOWERED_FOR = ("owns_memory", "shares_memory", "has_float64")
@@ -32,16 +33,33 @@ def open_device(target: str, cuda_index: int | None, choice: str | None) -> Devi
 def target_for(options: Options, tensors: torch.device) -> Target:
     """The CPU is described without being opened, so only its kernels need a C++ compiler."""
     name, choice = tensors.type, None
+    if name == streamed.DEVICE_TYPE:
+        return Target(own_device(options.vulkan_device).description, is_torchs=True)
     if options.target == "vulkan":
         name, choice = options.target, options.vulkan_device
     description = CPU if name == "cpu" else open_device(name, tensors.index, choice).description
     return Target(description, tensors.index, choice)
 
 
+def own_device(choice: str | None) -> streamed.StreamedDevice:
+    """The one that `device()` opened. A choice must name that same GPU."""
+    device = streamed.current()
+    if choice is not None and (other := open_device("vulkan", None, choice)) is not device.planned:
+        raise TargetError(
+            f"vulkan_device={choice!r} names {other.name}, and this process's slang device is "
+            f"{device.name}. Torch allows one, so start another process for another GPU."
+        )
+    return device
+
+
 def open_target(target: Target) -> Device:
     wanted = target.description
-    device = open_device(wanted.target, target.cuda_index, target.choice)
-    if device.torch_device.index != target.cuda_index:
+    device = (
+        streamed.current()
+        if target.is_torchs
+        else open_device(wanted.target, target.cuda_index, target.choice)
+    )
+    if not target.is_torchs and device.torch_device.index != target.cuda_index:
         raise TargetError(
             f"The program was traced with CPU tensors, which {device.name} cannot reach. Only "
             "its binaries are of use."

@@ -11,6 +11,7 @@ from slang_inductor.errors import UnsupportedError
 from slang_inductor.program import text
 from slang_inductor.program.model import Program
 from slang_inductor.runtime.lazy_signs import resolved
+from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.toolchain.cache import digest
 
 _guards: Any = torch._C._dynamo.guards
@@ -42,5 +43,7 @@ def link(program: Program, namespace: dict[str, Any]) -> Callable[[list[Any]], t
     file = f"<slang program {digest(source)[:12]}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # Tracebacks.
     namespace.update(_NAMES)
+    for device in streamed.opened:
+        namespace["allocate_slang"] = device.memory.empty
     exec(compile(source, file, "exec"), namespace)
     return namespace["call"]

@@ -9,15 +9,18 @@ from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError
 from slang_inductor.runtime.buffers import BoundShader, Buffer
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.devices import open_device
+from slang_inductor.runtime.devices import open_device, own_device
 from slang_inductor.runtime.direct.device import DirectDevice
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.single import SingleLaunch
+from slang_inductor.runtime.streamed.device import DEVICE_TYPE
 
 
 def device_for(place: str, tensors: torch.device) -> Device:
     """`place` is an `Options.place`."""
     target, _, choice = place.partition(":")
+    if tensors.type == DEVICE_TYPE and target in ("auto", "vulkan"):
+        return own_device(choice or None)
     if tensors.type not in ("cpu", "cuda") or target not in ("auto", "vulkan", tensors.type):
         raise TargetError(
             f"The {target} target does not fit tensors on {tensors}. Move them, or load the module "

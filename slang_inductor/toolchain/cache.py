@@ -1,5 +1,6 @@
 """The disk cache of binaries. Entries appear atomically and carry a checksum."""
 
+import functools
 import hashlib
 import logging
 import os
@@ -18,6 +19,12 @@ def directory() -> Path:
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+@functools.cache
+def package_digest() -> str:
+    package = Path(__file__).parent.parent
+    return digest(*(path.read_bytes() for path in sorted(package.rglob("*.py"))))
 
 
 def _path(key: str) -> Path:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from slang_inductor.codegen.generate import AnySchedule, ScheduledKernel, choose, generate
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.description import Description
-from slang_inductor.ir import Kernel, Range, Store, range_of
+from slang_inductor.ir import Facts, Kernel, Range, Store, range_of
 from slang_inductor.planning.intervals import hull, within
 from slang_inductor.program.model import KernelEntry, Policy
 from slang_inductor.stats import uncounted
@@ -23,7 +23,7 @@ from slang_inductor.tuning.search import Outcome, search
 from slang_inductor.tuning.site import Site
 
 # Enough for a 16-byte access to 16-bit floats.
-_USEFUL_DIVISOR = 8
+USEFUL_DIVISOR = 8
 ALIGNED: frozenset[str] = frozenset()
 
 
@@ -34,7 +34,7 @@ def size_class(size: int) -> Range:
     (Range(low=0, high=1024, divisor=8), Range(low=0, high=1024, divisor=1))
     """
     bound = 1 << max(abs(size) - 1, 0).bit_length()
-    return Range(-bound if size < 0 else 0, bound, 1 if size % _USEFUL_DIVISOR else _USEFUL_DIVISOR)
+    return Range(-bound if size < 0 else 0, bound, 1 if size % USEFUL_DIVISOR else USEFUL_DIVISOR)
 
 
 class Variant:
@@ -45,11 +45,11 @@ class Variant:
         kernel: Kernel,
         device: Description,
         policy: Policy,
-        classes: Sequence[Range],
+        sizes: Facts,
         misaligned: frozenset[str],
     ) -> None:
         self._kernel, self._device, self._misaligned = kernel, device, misaligned
-        self._sizes = dict(zip(kernel.sizes, classes, strict=True))
+        self._sizes = sizes
         usable = device
         if policy.deterministic:  # How far a chained scan looks back depends on timing.
             usable = dataclasses.replace(device, forward_progress=False)
@@ -106,10 +106,13 @@ class Variants:
         self.for_batch = functools.cache(self._for_batch)
 
     def variant(self, sizes: Sequence[int], misaligned: frozenset[str] = ALIGNED) -> Variant:
-        key = tuple(map(size_class, sizes)), misaligned
+        key = self.classes(sizes), misaligned
         return self._variants.get(key) or self._variants.setdefault(
-            key, Variant(self.kernel, self.description, self.policy, *key)
+            key, Variant(self.kernel, self.description, self.policy, dict(key[0]), misaligned)
         )
+
+    def classes(self, sizes: Sequence[int]) -> tuple[tuple[str, Range], ...]:
+        return tuple(zip(self.kernel.sizes, map(size_class, sizes), strict=True))
 
     def expected_shaders(self, with_candidates: bool = False) -> list[Shader]:
         """For the sizes of the call that was traced."""

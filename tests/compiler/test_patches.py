@@ -6,7 +6,7 @@ import pytest
 from support import present, run_python
 
 import slang_inductor as si
-from slang_inductor import patches
+from slang_inductor import patching
 from slang_inductor.lowering.inductor import compat
 
 pytestmark = pytest.mark.quick
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.quick
 )
 def test_a_missing_target_is_named_with_its_reason(target):
     with pytest.raises(si.SlangError, match=f"has no {target}.*Because"):
-        patches.locate(patches.Patch(target, print, "Because."))
+        patching.locate(patching.Patch(target, print, "Because."))
 
 
 def test_a_renamed_setting_is_not_dropped():

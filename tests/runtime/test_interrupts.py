@@ -50,8 +50,8 @@ def bytes_in_use(target):
     device = target.runtime
     gc.collect()
     device.trim()
-    blocks = [*device.heaps.blocks, *device.lasting.blocks, *device.staging.blocks]
-    return sum(block.size - sum(map(len, block.free)) for block in blocks)
+    pools = device.heaps, device.lasting, device.staging
+    return sum(pool.reserved - sum(pool._gaps.size_from.values()) for pool in pools)
 
 
 def survives(target, call, check, every=1):

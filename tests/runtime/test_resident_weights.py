@@ -149,7 +149,7 @@ def test_layers_that_share_a_graph_all_stay_while_they_live(vulkan):
     def free_bytes():
         gc.collect()
         vulkan.runtime.exclusively(vulkan.runtime.lasting.recover)
-        return sum(len(gap) for block in vulkan.runtime.lasting.blocks for gap in block.free)
+        return vulkan.runtime.lasting.reserved - vulkan.runtime.lasting.allocated
 
     before = free_bytes()
     del layers[1:]

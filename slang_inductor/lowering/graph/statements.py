@@ -128,6 +128,18 @@ class _Reader:
             ) if callee in _ALLOCATORS:
                 layout = self._all([shape, strides])
                 return s.Allocate(name, _ALLOCATORS[callee], dtype, *layout)
+            case ast.Assign(
+                [ast.Name(name)],
+                ast.Call(
+                    ast.Name("empty_strided"),
+                    [shape, strides],
+                    [
+                        ast.keyword("device", ast.Constant("slang")),
+                        ast.keyword("dtype", ast.Attribute(_, dtype)),
+                    ],
+                ),
+            ):
+                return s.Allocate(name, "slang", dtype, *self._all([shape, strides]))
             case ast.Assign([ast.Name(name)], value):
                 return s.Assign(name, self.expression(value))
             case ast.Expr(call):

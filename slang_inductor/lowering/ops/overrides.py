@@ -106,10 +106,10 @@ def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Any:
 
 
 def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
-    """Inductor never fuses a concatenation of CPU tensors, which suits its C++ but not a GPU."""
+    """Inductor fuses a concatenation only on the GPUs that it knows."""
     node = V.graph.current_node
     result = node.meta["val"]
-    if not result.is_cpu or context.current().describe(result.device).serial:
+    if result.is_cuda or context.current().describe(result.device).serial:
         return None
     alike = all(t.get_dtype() == result.dtype and len(t.get_size()) == result.ndim for t in tensors)
     fusable = all(lowering.is_pointwise_use(user) for user in node.users)

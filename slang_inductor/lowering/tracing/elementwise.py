@@ -6,20 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._inductor.virtualized import OpsValue, V
 
 from slang_inductor.codegen.printing.expressions import supports
 from slang_inductor.dtypes import from_torch
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import (
     Builder,
-    Combiner,
     Constant,
     DType,
     Index,
     IndexValue,
     IsNegative,
-    Scalar,
     promote,
 )
 
@@ -187,15 +184,3 @@ class ElementwiseHandler:
     rand = functools.partialmethod(_draw, "rand", DType.FLOAT32)
     randn = functools.partialmethod(_draw, "randn", DType.FLOAT32)
     randint64 = functools.partialmethod(_draw, "randint64", DType.INT64)
-
-
-def trace_combiner(function: Callable[..., Any], dtypes: Sequence[DType]) -> Combiner:
-    handler = ElementwiseHandler(Builder())
-    earlier, later = (
-        tuple(OpsValue(Ref(handler.new.add(Scalar(d, f"{side}{n}")))) for n, d in enumerate(dtypes))
-        for side in ("earlier", "later")
-    )
-    with V.set_ops_handler(handler):
-        results = [getattr(each, "value", each) for each in function(earlier, later)]
-    typed = tuple(handler.typed(*pair) for pair in zip(results, dtypes, strict=True))
-    return Combiner(tuple(handler.new.values), typed)

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor.virtualized import V
+from torch._inductor.virtualized import OpsValue, V
 
 from slang_inductor.dtypes import from_torch
 from slang_inductor.errors import UnsupportedError
@@ -14,6 +14,7 @@ from slang_inductor.ir import (
     Builder,
     Check,
     ColumnSum,
+    Combiner,
     Computed,
     Constant,
     DType,
@@ -23,6 +24,7 @@ from slang_inductor.ir import (
     IsNegative,
     Load,
     Reduce,
+    Scalar,
     Scan,
     Scope,
     Store,
@@ -33,7 +35,6 @@ from slang_inductor.lowering.tracing.elementwise import (
     ElementwiseHandler,
     Ref,
     Traced,
-    trace_combiner,
 )
 from slang_inductor.lowering.tracing.symbolic import Symbols
 
@@ -43,6 +44,12 @@ _BOOL_REDUCTIONS = {"any": "max", "sum": "max", "prod": "min"}
 
 class NotFusable(Exception):
     """The nodes that are being traced cannot be one kernel."""
+
+
+def _is_on_cpu(buffer: str) -> bool:
+    """A GPU's kernel meets such a tensor only if it has no dimensions, and takes it by value."""
+    device = V.graph.get_buffer(buffer).get_device()
+    return device is not None and device.type == "cpu"
 
 
 class KernelHandler(ElementwiseHandler):
@@ -83,7 +90,7 @@ class KernelHandler(ElementwiseHandler):
             raise NotFusable
         if name in self._stored:
             return Ref(self._stored[name])
-        if not self._on_cpu and V.graph.is_unspec_arg(name):
+        if not self._on_cpu and _is_on_cpu(name):
             return Ref(self.symbols.scalar(name, from_torch(V.graph.get_dtype(name))))
         return Ref(self.new.add(Load(*self._address(name, index))))
 
@@ -223,4 +230,18 @@ class KernelHandler(ElementwiseHandler):
     ) -> tuple[Ref, ...]:
         held = tuple(from_torch(dtype).computed for dtype in dtypes)
         operands = tuple(self.typed(*pair) for pair in zip(values, held, strict=True))
-        return tuple(map(Ref, self.new.fields(Scan(held, trace_combiner(combine, held), operands))))
+        return tuple(
+            map(Ref, self.new.fields(Scan(held, _trace_combiner(combine, held), operands)))
+        )
+
+
+def _trace_combiner(function: Callable[..., Any], dtypes: Sequence[DType]) -> Combiner:
+    handler = ElementwiseHandler(Builder())
+    earlier, later = (
+        tuple(OpsValue(Ref(handler.new.add(Scalar(d, f"{side}{n}")))) for n, d in enumerate(dtypes))
+        for side in ("earlier", "later")
+    )
+    with V.set_ops_handler(handler):
+        results = [getattr(each, "value", each) for each in function(earlier, later)]
+    typed = tuple(handler.typed(*pair) for pair in zip(results, dtypes, strict=True))
+    return Combiner(tuple(handler.new.values), typed)

@@ -20,7 +20,7 @@ from slang_inductor.tuning.variants import ALIGNED
 _Batches = tuple[list[int], list[tuple[Run, list[int], range]]]
 """Which of the kernel's parameters the shader takes; then each launch, its groups and its words."""
 
-_REMEMBERED_SIZES = 1024
+REMEMBERED_SIZES = 1024
 _SCRATCH_ALIGNMENT = 256
 _NO_GROUP = 2**32 - 1
 
@@ -56,7 +56,7 @@ class Launcher(DeviceKernel):
         variant = self.variant(sizes, misaligned)
         before = variant.scheduled
         with announce(self, variant, site if self.device.can_wait else None):
-            if len(self._runs) == _REMEMBERED_SIZES or variant.scheduled is not before:
+            if len(self._runs) == REMEMBERED_SIZES or variant.scheduled is not before:
                 self._runs.clear()
             run = self.bind(variant.scheduled, sizes)
             awaits_tuning = self.policy.tunes and variant.untuned and not self.device.can_wait

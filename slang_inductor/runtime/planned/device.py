@@ -35,15 +35,12 @@ class PlannedDevice(Device):
     ) -> None:
         super().__init__(description, side.torch_device)
         self.queue, self.side = queue, side
-        self.allocation_limit = limit = allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
-
-        def pool(create: Callable[[int], Block]) -> memory.Pool:
-            return memory.Pool(functools.partial(self._new_block, create), self._drain, limit)
-
-        self.heaps = pool(self._device_block)
+        self.allocation_limit = allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
+        self._pools: list[memory.Pool] = []
+        self.heaps = self.new_pool(self.drain)
         # What outlives a call has its own pool, so that it never pins a large heap.
-        self.lasting = pool(self._device_block)
-        self.staging = pool(self._staging_block)
+        self.lasting = self.new_pool(self.drain)
+        self.staging = self.new_pool(self.drain, staging=True)
         self.transport = Transport(queue, side, self.staging)
         self._lock = DeviceLock(self._recover)
         self._process = os.getpid()
@@ -61,6 +58,12 @@ class PlannedDevice(Device):
     @abc.abstractmethod
     def _new_stopwatch(self) -> Stopwatch: ...
 
+    def new_pool(self, drain: Callable[[], None], staging: bool = False) -> memory.Pool:
+        create = self._staging_block if staging else self._device_block
+        new_block = functools.partial(self._new_block, create)
+        self._pools.append(memory.Pool(new_block, drain, self.allocation_limit))
+        return self._pools[-1]
+
     def _new_block(self, create: Callable[[int], Block], size: int) -> Block:
         with contextlib.suppress(torch.OutOfMemoryError):
             return create(size)
@@ -76,7 +79,7 @@ class PlannedDevice(Device):
 
     @property
     def reserved(self) -> int:
-        return self.heaps.reserved + self.lasting.reserved + self.staging.reserved
+        return sum(pool.reserved for pool in self._pools)
 
     def record(self, entries: Sequence[Entry], table_bytes: int) -> Recording:
         room = self.exclusively(self.lasting.allocate, table_bytes)
@@ -88,14 +91,14 @@ class PlannedDevice(Device):
 
     def exclusively(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls it while the device is this thread's, with its stream after the earlier users."""
-        self._check_process()
+        self.check_process()
         self.side.check_usable()
         result = self._lock.take(self._on_stream, action, arguments)
         if self._wants_trim:
             self.trim()
         return result
 
-    def _check_process(self) -> None:
+    def check_process(self) -> None:
         if os.getpid() != self._process:
             raise TargetError(
                 f"{self.api} does not survive a fork. Start the process with 'spawn'."
@@ -110,7 +113,7 @@ class PlannedDevice(Device):
     def _recover(self) -> None:
         self.queue.recover()
         self.side.recover()
-        for pool in (self.heaps, self.lasting, self.staging):
+        for pool in self._pools:
             pool.recover()
 
     def run(
@@ -120,7 +123,7 @@ class PlannedDevice(Device):
 
     def raise_failure(self, failures: Failures, through: int) -> None:
         """Waits for that submit, and raises the first of the failures that are known by then."""
-        self._check_process()
+        self.check_process()
         if through and self.side.asynchronous:
             self.queue.wait(through)
         self._lock.take(self.queue.retire)
@@ -136,11 +139,11 @@ class PlannedDevice(Device):
 
     def _trim(self) -> None:
         self._wants_trim = False
-        self._drain()
-        for pool in (self.heaps, self.lasting, self.staging):
+        self.drain()
+        for pool in self._pools:
             pool.trim()
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
         self.queue.wait(self.queue.submitted)
         self.side.drain()
         self.transport.forget_blocks()

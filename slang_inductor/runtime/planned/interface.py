@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from slang_inductor.errors import DeviceError
-from slang_inductor.planning.intervals import Intervals
 
 Commands = Any
 """Recorded work, which can be submitted many times. It is freed once it is dropped and has run."""
@@ -22,12 +21,6 @@ class Block(abc.ABC):
 
     def __init__(self, size: int) -> None:
         self.size, self.pointer = size, 0
-        self.free = Intervals()
-        self.free.add(range(size))
-
-    @property
-    def idle(self) -> bool:
-        return list(self.free) == [range(self.size)]
 
     @abc.abstractmethod
     def destroy(self) -> None: ...

@@ -28,7 +28,7 @@ class DeviceLock:
         if self._is_mine():
             raise UnsupportedError(
                 "A signal handler or a finalizer called Slang kernels in the middle of another "
-                "call on the same thread. Invocation them after it has returned."
+                "call on the same thread. Call them after it has returned."
             )
         try:
             with self._lock:

@@ -1,5 +1,7 @@
 """A device's memory: a few large blocks, and allocations within them."""
 
+import bisect
+import itertools
 import weakref
 from collections.abc import Callable
 
@@ -10,6 +12,8 @@ from slang_inductor.runtime.planned.interface import Block
 ALIGNMENT = 256
 _SMALLEST_BLOCK = 2 << 20
 _LARGEST_SPARE = 256 << 20
+# A position names a block in its high bits and a byte in its low ones, so blocks never touch.
+_OFFSET_BITS = 48
 
 
 def aligned(size: int) -> int:
@@ -36,15 +40,64 @@ class Allocation:
         self.pointer = block.pointer and block.pointer + part.start
 
 
+class _Gaps:
+    """Free ranges of positions. Neighbours merge, and the smallest that fits is taken first.
+
+    >>> gaps = _Gaps()
+    >>> gaps.add(0, 8), gaps.add(20, 4), gaps.add(8, 2)
+    (None, None, None)
+    >>> gaps.take(3), gaps.take(10), gaps.take(2)
+    (20, 0, None)
+    """
+
+    def __init__(self) -> None:
+        self.size_from: dict[int, int] = {}
+        self._start_before: dict[int, int] = {}
+        self._by_size: list[tuple[int, int]] = []
+
+    def add(self, start: int, size: int) -> None:
+        if start + size in self.size_from:
+            size += self.remove(start + size)
+        if start in self._start_before:
+            start = self._start_before[start]
+            size += self.remove(start)
+        self.size_from[start], self._start_before[start + size] = size, start
+        bisect.insort(self._by_size, (size, start))
+
+    def remove(self, start: int) -> int:
+        """Returns its size."""
+        size = self.size_from.pop(start)
+        del self._start_before[start + size]
+        del self._by_size[bisect.bisect_left(self._by_size, (size, start))]
+        return size
+
+    def take(self, size: int) -> int | None:
+        at = bisect.bisect_left(self._by_size, (size, 0))
+        if at == len(self._by_size):
+            return None
+        start = self._by_size[at][1]
+        if rest := self.remove(start) - size:
+            self.add(start + size, rest)
+        return start
+
+
 class Pool:
     def __init__(
         self, new_block: Callable[[int], Block], drain: Callable[[], None], limit: int
     ) -> None:
         """`drain` waits until no work uses any block. No block is larger than `limit`."""
-        self.blocks: list[Block] = []
         self._new_block, self._drain, self._limit = new_block, drain, limit
-        self._lent: dict[weakref.ref[Allocation], tuple[Block, range]] = {}
+        self._blocks: dict[int, Block] = {}
+        self._block_numbers = itertools.count()
+        self._gaps = _Gaps()
+        self._lent: dict[weakref.ref[Allocation], tuple[int, int]] = {}
         self._returned: list[weakref.ref[Allocation]] = []
+        self.allocated = 0
+        """The bytes that are lent, as of the last `take_back`."""
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [*self._blocks.values()]
 
     @property
     def reserved(self) -> int:
@@ -52,57 +105,66 @@ class Pool:
 
     def allocate(self, size: int) -> Allocation:
         size = aligned(size or 1)
-        self._take_back()
-        gaps = [(block, gap) for block in self.blocks for gap in block.free if len(gap) >= size]
-        block, gap = min(gaps, key=lambda each: len(each[1])) if gaps else self._grow(size)
-        part = range(gap.start, gap.start + size)
-        block.free.remove(part)
-        allocation = Allocation(block, part)
+        self.take_back()
+        while (position := self._gaps.take(size)) is None:
+            self._grow(size)
+        number, offset = divmod(position, 1 << _OFFSET_BITS)
+        allocation = Allocation(self._blocks[number], range(offset, offset + size))
         # It may be dropped on any thread at any time. This callback runs no Python, so unlike
         # `__del__` it cannot be interrupted.
-        self._lent[weakref.ref(allocation, self._returned.append)] = block, part
+        self._lent[weakref.ref(allocation, self._returned.append)] = position, size
+        self.allocated += size
         return allocation
+
+    def take_back(self) -> None:
+        while self._returned:
+            if lent := self._lent.pop(self._returned.pop(), None):
+                self._gaps.add(*lent)
+                self.allocated -= lent[1]
 
     def recover(self) -> None:
         """Works out afresh what is free, from the allocations that are alive."""
-        for block in self.blocks:
-            block.free.add(range(block.size))
-        for reference, (block, part) in list(self._lent.items()):
-            if reference() is None:
-                del self._lent[reference]
-            else:
-                block.free.remove(part)
+        self._lent = {ref: lent for ref, lent in self._lent.items() if ref() is not None}
+        self.allocated = sum(size for _, size in self._lent.values())
+        starts = [number << _OFFSET_BITS for number in self._blocks]
+        stops = [start + block.size for start, block in zip(starts, self.blocks, strict=True)]
+        for position, size in self._lent.values():
+            stops.append(position)
+            starts.append(position + size)
+        self._gaps = _Gaps()
+        for start, stop in zip(sorted(starts), sorted(stops), strict=True):
+            if start < stop:
+                self._gaps.add(start, stop - start)
 
     def trim(self) -> None:
         """Gives the idle blocks back to the driver."""
-        self._take_back()
-        self._release([block for block in self.blocks if block.idle])
+        self.take_back()
+        self._release(self._idle())
 
-    def _take_back(self) -> None:
-        while self._returned:
-            if lent := self._lent.pop(self._returned.pop(), None):
-                block, part = lent
-                block.free.add(part)
+    def _idle(self) -> list[int]:
+        """The numbers of the blocks with no allocation, from the smallest."""
+        free, blocks = self._gaps.size_from, self._blocks
+        idle = (n for n, block in blocks.items() if free.get(n << _OFFSET_BITS) == block.size)
+        return sorted(idle, key=lambda number: blocks[number].size)
 
-    def _grow(self, size: int) -> tuple[Block, range]:
+    def _grow(self, size: int) -> None:
         if size > self._limit:
             raise torch.OutOfMemoryError(
                 f"A buffer needs {size:,} bytes, and this device allocates at most "
                 f"{self._limit:,} at once. Use smaller tensors."
             )
         # The new block replaces one that proved too small, so growing shapes leave no trail.
-        outgrown = sorted((b for b in self.blocks if b.idle), key=lambda block: block.size)[-1:]
+        outgrown = self._idle()[-1:]
         self._release(outgrown)
         spare = min(max(self.reserved // 8, _SMALLEST_BLOCK), _LARGEST_SPARE)
-        block = self._new_block(
-            min(max(rounded(size, 8) if outgrown else size, aligned(spare)), self._limit)
-        )
-        self.blocks.append(block)
-        return block, range(block.size)
+        wanted = min(max(rounded(size, 8) if outgrown else size, aligned(spare)), self._limit)
+        number = next(self._block_numbers)
+        self._blocks[number] = self._new_block(wanted)
+        self._gaps.add(number << _OFFSET_BITS, wanted)
 
-    def _release(self, blocks: list[Block]) -> None:
-        if blocks:
+    def _release(self, numbers: list[int]) -> None:
+        if numbers:
             self._drain()
-        for block in blocks:
-            self.blocks.remove(block)
-            block.destroy()
+        for number in numbers:
+            self._gaps.remove(number << _OFFSET_BITS)
+            self._blocks.pop(number).destroy()

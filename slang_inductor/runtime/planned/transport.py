@@ -49,10 +49,10 @@ class Transport:
 
     def __init__(self, queue: Queue, side: Side, staging: Pool) -> None:
         self._queue, self._side, self._staging = queue, side, staging
-        self._copy_commands = functools.lru_cache(_REMEMBERED_COPIES)(queue.record_copies)
+        self.copy_commands = functools.lru_cache(_REMEMBERED_COPIES)(queue.record_copies)
 
     def forget_blocks(self) -> None:
-        self._copy_commands.cache_clear()
+        self.copy_commands.cache_clear()
 
     def run(
         self, uploads: Sequence[Transfer], job: Job | None, downloads: Sequence[Transfer]
@@ -79,9 +79,9 @@ class Transport:
             # Copies bring their own barriers. With none, an empty list stands for one barrier.
             leading = [copies for copies in (update, tuple(before)) if copies] or [()]
             commands = [
-                *map(self._copy_commands, leading),
+                *map(self.copy_commands, leading),
                 *commands,
-                self._copy_commands(tuple(after)),
+                self.copy_commands(tuple(after)),
             ]
 
         for (tensor, part, *_), target in zip(uploads, targets, strict=True):

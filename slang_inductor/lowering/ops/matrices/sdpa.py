@@ -16,6 +16,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from slang_inductor.description import Description
 from slang_inductor.lowering.context import Request
 from slang_inductor.lowering.ops.matrices import refusals
 from slang_inductor.lowering.ops.matrices.operands import DTYPES
@@ -28,10 +29,11 @@ LIMITS = (
 _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd,)
 _SHARED_BYTES = 32768
+_PLAIN_TENSORS = Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor
 
-# These are only ever lowered, so they have no kernels. `order` lists the results' dimensions from
-# the outermost in memory. Beside its result, the forward gives each row's log sum, in units that
-# only the kernels know, and the factor that makes up for that number's rounding.
+# `order` lists the results' dimensions from the outermost in memory. Beside its result, the forward
+# gives each row's log sum, in units that only the kernels know, and the factor that makes up for
+# that number's rounding.
 _library = torch.library.Library("slang_vulkan", "DEF")
 _SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
     bool causal, float scale, int[] order"""
@@ -89,15 +91,18 @@ def _differentiate(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | Non
 torch.library.register_autograd(forward_op, _differentiate, setup_context=_save, lib=_library)
 
 
-def _is_covered(device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def is_covered(
+    described: Description, device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> bool:
     operands = args[:3]
     given = dict(zip(("attn_mask", "dropout_p"), args[3:], strict=False), **kwargs)
     mask = given.get("attn_mask")
     tensors = [*operands, *([] if mask is None else [mask])]
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return (
-        not transformed
-        and all(type(x) in (FunctionalTensor, FakeTensor) and x.device == device for x in tensors)
+        not (transformed or described.has_vendor_library)
+        and described.shared_bytes >= _SHARED_BYTES
+        and all(type(x) in _PLAIN_TENSORS and x.device == device for x in tensors)
         and operands[0].dtype in DTYPES
         and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
         and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
@@ -105,8 +110,9 @@ def _is_covered(device: torch.device, args: Sequence[Any], kwargs: Mapping[str, 
     )
 
 
-def _attend(
-    like: Tensor,
+def attend(
+    shape: Sequence[int],
+    order: Sequence[int],
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -117,29 +123,31 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`like` is ATen's result, whose strides the rest of the graph counts on."""
-    query = query.expand(*like.shape[:-2], *query.shape[-2:])
+    """The result has that shape, and that order of dimensions in memory."""
+    query = query.expand(*shape[:-2], *query.shape[-2:])
     own = 3 if enable_gqa else 2
-    key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
-    seed = torch.randint(2**62, (1,), device=like.device) if dropout_p else None
+    key, value = (x.expand(*shape[:-own], *x.shape[-own:]) for x in (key, value))
+    seed = torch.randint(2**62, (1,), device=query.device) if dropout_p else None
     scale = int(query.size(-1)) ** -0.5 if scale is None else scale
-    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
     attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
     settings = dropout_p, is_causal, scale, order
     result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]
     return result
 
 
+def order_of(like: Tensor) -> list[int]:
+    return sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
+
+
 def stand_in(request: Request) -> Callable[..., Any]:
     """Checks the operands of all attention, and replaces it where the device has no library."""
-    described = request.description
-    replaces = not described.has_vendor_library and described.shared_bytes >= _SHARED_BYTES
 
     def kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        is_ours = replaces and _is_covered(request.main, args, kwargs)
+        is_ours = is_covered(request.description, request.main, args, kwargs)
         with disable_proxy_modes_tracing() if is_ours else contextlib.nullcontext():
             atens = original(*args, **kwargs)
         refusals.check_attention(*args, **kwargs)
-        return _attend(atens, *args, **kwargs) if is_ours else atens
+        # The rest of the graph counts on the strides of ATen's result.
+        return attend(atens.shape, order_of(atens), *args, **kwargs) if is_ours else atens
 
     return kernel

@@ -1,0 +1,1 @@
+"""Tensors that live on a graphics device, and launches that queue up behind the host."""

@@ -1,0 +1,239 @@
+"""Gathers launches into few submits. The host waits only when it reads, or is far ahead.
+
+All work runs in the order of its launches, with a barrier between any two. So memory can be lent
+again as soon as it is dropped: whatever uses it next runs after all that used it before.
+"""
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from slang_inductor.ir import Kernel
+from slang_inductor.runtime.device import failed_check
+from slang_inductor.runtime.planned.device import PlannedDevice
+from slang_inductor.runtime.planned.failures import Failures, this_thread
+from slang_inductor.runtime.planned.interface import Commands, Copy, Entry, Stopwatch
+from slang_inductor.runtime.planned.memory import Allocation, rounded
+from slang_inductor.stats import totals
+
+# After a wait the device is idle, so the first submit is short. Each is then twice the last.
+_FEWEST_LAUNCHES, _MOST_LAUNCHES = 8, 64
+_MOST_IN_FLIGHT = 16
+_TABLE_BYTES = 128 << 10
+_STAGED_BYTES = 16 << 20
+_REMEMBERED_RECORDINGS = 512
+GRID = struct.Struct("3I4x")
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    """What a recording holds of one launch. The rest is in the table."""
+
+    pipeline: Any
+    table_bytes: int
+    grid: tuple[int, int, int] | None
+    """If it is None, the grid ends the launch's part of the table, as `GRID`."""
+    checked: Kernel | None = None
+    status_offset: int = 0
+    """Where the address of that kernel's status word belongs."""
+
+
+_Queued = tuple[Command, bytes, Failures | None]
+
+
+class _Slot:
+    """The host's memory for one submit in flight."""
+
+    def __init__(self, table: Allocation, words: Allocation) -> None:
+        self.table = table
+        self.status_address = words.address
+        self.words = (ctypes.c_uint32 * (_MOST_LAUNCHES + 2)).from_address(words.pointer)
+        self.words[:] = [0] * (_MOST_LAUNCHES + 1) + [1]
+        receipt = words.part.start + 4 * _MOST_LAUNCHES
+        self.signing = Copy(words.block, words.block, receipt + 4, receipt, 4)
+        """The submit copies a one over the receipt, which proves that it ran."""
+        self.number = 0
+        self.checks: list[tuple[Kernel, Failures]] = []
+        self._memory = words
+
+    def report(self) -> None:
+        """Its submit must have run."""
+        for at, (kernel, failures) in enumerate(self.checks):
+            if self.words[at]:
+                failures.found.append(failed_check(kernel, self.words[at]))
+                self.words[at] = 0
+        self.checks = []
+
+
+class Stream:
+    def __init__(self, device: PlannedDevice) -> None:
+        self._device, self._queue = device, device.queue
+        self._queued: list[_Queued] = []
+        self._submit_at = _FEWEST_LAUNCHES
+        self._in_doubt: tuple[_Slot, list[_Queued]] | None = None
+        self._recording = functools.lru_cache(_REMEMBERED_RECORDINGS)(self._record)
+        self._of_backwards = Failures()
+        self._table = device.exclusively(device.lasting.allocate, _TABLE_BYTES)
+        self._slots = [device.exclusively(self._new_slot) for _ in range(_MOST_IN_FLIGHT)]
+        self._turn = 0
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._stop_gathering)
+
+    def _new_slot(self) -> _Slot:
+        allocate = self._device.staging.allocate
+        return _Slot(allocate(_TABLE_BYTES), allocate(4 * (_MOST_LAUNCHES + 2)))
+
+    def _stop_gathering(self) -> None:
+        """Each launch then meets the error at once."""
+        self._submit_at = 0
+
+    def launch(self, command: Command, arguments: bytes) -> None:
+        totals.launches += 1
+        self._queued.append((command, arguments, command.checked and self._failures()))
+        if len(self._queued) >= self._submit_at or self._queue.lost:
+            self._device.exclusively(self._submit)
+            self._submit_at = min(2 * self._submit_at, _MOST_LAUNCHES)
+
+    def _failures(self) -> Failures:
+        """Autograd runs all backwards on one thread of its own, which reads nothing."""
+        if torch._C._current_graph_task_id() >= 0:
+            return self._of_backwards
+        return this_thread.caller.failures_on(self)
+
+    def synchronize(self) -> None:
+        self._finish(self._device.exclusively(self._submit))
+
+    def drain(self) -> None:
+        """For a pool that gives memory back. The device must be this thread's."""
+        self._submit()
+        self._device.drain()
+
+    def upload(self, source: int, target: Allocation, offset: int, size: int) -> None:
+        """The host's memory is free again when this returns."""
+        for done in range(0, size, _STAGED_BYTES):
+            piece = min(size - done, _STAGED_BYTES)
+            self._device.exclusively(self._upload, source + done, target, offset + done, piece)
+        totals.bytes_to_device += size
+
+    def _upload(self, source: int, target: Allocation, offset: int, size: int) -> None:
+        self._queue.retire()
+        staged = self._device.staging.allocate(size)
+        self._device.side.copy(staged.pointer, source, size)
+        start = target.part.start + offset
+        self._submit([Copy(staged.block, target.block, staged.part.start, start, size)])
+        self._queue.afterwards([staged].clear)
+
+    def download(self, target: int, source: Allocation, offset: int, size: int) -> None:
+        for done in range(0, size, _STAGED_BYTES):
+            piece = min(size - done, _STAGED_BYTES)
+            staged, number = self._device.exclusively(self._download, source, offset + done, piece)
+            self._finish(number)
+            self._device.side.copy(target + done, staged.pointer, piece)
+        totals.bytes_from_device += size
+
+    def _download(self, source: Allocation, offset: int, size: int) -> tuple[Allocation, int]:
+        staged, start = self._device.staging.allocate(size), source.part.start + offset
+        number = self._submit([Copy(source.block, staged.block, start, staged.part.start, size)])
+        self._queue.afterwards([staged].clear)  # The wait may be interrupted.
+        return staged, number
+
+    def seconds(self, run: Callable[[], None]) -> float:
+        """The device's time for the launches of `run`, which must be few."""
+        self.synchronize()
+        run()
+        return self._device.exclusively(self._time)
+
+    def _time(self) -> float:
+        self._queue.wait(self._submit(stopwatch=self._device.stopwatch))
+        return self._device.stopwatch.seconds()
+
+    def _finish(self, number: int) -> None:
+        """Waits, while other threads may go on, and raises this thread's first failed check."""
+        self._queue.wait(number)
+        self._submit_at = _FEWEST_LAUNCHES
+        self._device.exclusively(self._report, number)
+        self._failures().raise_first()
+        self._of_backwards.raise_first()
+
+    def _report(self, number: int) -> None:
+        self._queue.retire()
+        for slot in sorted((s for s in self._slots if s.checks), key=lambda slot: slot.number):
+            if slot.number <= number:
+                slot.report()
+
+    def _submit(self, then: Sequence[Copy] = (), stopwatch: Stopwatch | None = None) -> int:
+        """Submits all launches, and then the copies. Returns the number to wait for."""
+        if self._in_doubt:
+            self._settle(*self._in_doubt)
+        waiting = len(self._queued)
+        while waiting:
+            batch = self._queued[: min(waiting, _MOST_LAUNCHES)]
+            while sum(len(each[1]) for each in batch) > _TABLE_BYTES:
+                batch.pop()
+            waiting -= len(batch)
+            self._submit_batch(batch, () if waiting else then, stopwatch)
+            then = then if waiting else ()
+        if then:
+            self._queue.submit([self._device.transport.copy_commands(tuple(then))], None)
+            totals.submits += 1
+        return self._queue.submitted
+
+    def _submit_batch(
+        self, batch: list[_Queued], then: Sequence[Copy], stopwatch: Stopwatch | None
+    ) -> None:
+        self._turn = (self._turn + 1) % _MOST_IN_FLIGHT
+        slot, table = self._slots[self._turn], self._table
+        self._queue.wait(slot.number)
+        self._queue.retire()
+        slot.report()
+        commands, arguments, failures = zip(*batch, strict=True)
+        content = b"".join(self._with_status(slot, batch) if any(failures) else arguments)
+        ctypes.memmove(slot.table.pointer, content, len(content))
+        ends = slot.table.block, table.block, slot.table.part.start, table.part.start
+        copying = self._device.transport.copy_commands
+        recorded = [
+            copying((Copy(*ends, rounded(len(content), 1)), slot.signing)),
+            self._record(commands, stopwatch) if stopwatch else self._recording(commands),
+            copying(tuple(then)),
+        ]
+        slot.words[_MOST_LAUNCHES] = 0
+        self._in_doubt = slot, batch
+        slot.number = self._queue.submit(recorded, None)
+        del self._queued[: len(batch)]
+        self._in_doubt = None
+        totals.submits += 1
+
+    def _settle(self, slot: _Slot, batch: list[_Queued]) -> None:
+        """After an interrupt the device has run dry, and the receipt says if the batch was in it."""
+        if slot.words[_MOST_LAUNCHES] and self._queued and self._queued[0] is batch[0]:
+            del self._queued[: len(batch)]
+        self._in_doubt = None
+
+    @staticmethod
+    def _with_status(slot: _Slot, batch: list[_Queued]) -> list[bytes]:
+        parts = []
+        for command, arguments, failures in batch:
+            if command.checked and failures:
+                address = struct.pack("Q", slot.status_address + 4 * len(slot.checks))
+                slot.checks.append((command.checked, failures))
+                at = command.status_offset
+                arguments = arguments[:at] + address + arguments[at + len(address) :]
+            parts.append(arguments)
+        return parts
+
+    def _record(self, commands: Sequence[Command], stopwatch: Stopwatch | None = None) -> Commands:
+        entries, start = [], 0
+        for command in commands:
+            stop = start + command.table_bytes
+            entries.append(
+                Entry(command.pipeline, start > 0, start, command.grid, stop - GRID.size)
+            )
+            start = stop
+        table = self._table
+        return self._queue.record_dispatches(entries, table.block, table.part.start, stopwatch)

@@ -1,0 +1,75 @@
+"""Torch's storages and tensors over a device's memory. `data_ptr()` is what kernels address."""
+
+from collections.abc import Sequence
+
+import torch
+
+from slang_inductor.runtime.planned.device import PlannedDevice
+from slang_inductor.runtime.planned.memory import Allocation
+from slang_inductor.runtime.streamed.stream import Stream
+
+# Small tensors have blocks of their own, so that a long-lived one never pins a large block.
+_SMALL_BYTES = 1 << 20
+
+_storage_at = torch._C._construct_storage_from_data_pointer
+_bare_tensor = torch._C._acc.create_empty_tensor
+CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+"""ATen's CPU kernels for views and for `set_` touch no element, so they serve any device."""
+_set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+
+
+class TensorMemory:
+    def __init__(self, device: PlannedDevice, stream: Stream, torch_device: torch.device) -> None:
+        self._device, self._torch_device = device, torch_device
+        self._small, self._large = device.new_pool(stream.drain), device.new_pool(stream.drain)
+        self.peak = 0
+
+    def storage(self, size: int) -> torch.UntypedStorage:
+        if not size:
+            return _storage_at(0, self._torch_device, 0)
+        allocation = self._device.exclusively(self._allocate, size)
+        storage = _storage_at(allocation.address, self._torch_device, size)
+        # Torch keeps a storage's Python object for as long as any tensor uses it.
+        storage._allocation = allocation  # type: ignore[attr-defined]
+        return storage
+
+    def _allocate(self, size: int) -> Allocation:
+        small, large = self._small, self._large
+        own, other = (small, large) if size < _SMALL_BYTES else (large, small)
+        allocation = own.allocate(size)
+        if small.allocated + large.allocated > self.peak:
+            other.take_back()
+            self.peak = max(self.peak, small.allocated + large.allocated)
+        return allocation
+
+    def empty(
+        self, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype
+    ) -> torch.Tensor:
+        tensor = _bare_tensor((0,), dtype)
+        storage = self.storage(reach(shape, strides) * dtype.itemsize)
+        _set(CPU_KEY, tensor, storage, 0, shape, strides)
+        return tensor
+
+    @property
+    def allocated(self) -> int:
+        for pool in (self._small, self._large):
+            self._device.exclusively(pool.take_back)
+        return self._small.allocated + self._large.allocated
+
+    @property
+    def reserved(self) -> int:
+        return self._small.reserved + self._large.reserved
+
+
+def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last.
+
+    >>> reach((2, 3), (10, 1)), reach((2, 0), (10, 1))
+    (13, 0)
+    """
+    total = 1
+    for size, stride in zip(shape, strides, strict=True):
+        if not size:
+            return 0
+        total += (size - 1) * stride
+    return total

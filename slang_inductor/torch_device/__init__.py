@@ -1,0 +1,1 @@
+"""The torch device that `device()` registers, and the eager ops that run on it."""
