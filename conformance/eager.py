@@ -6,10 +6,13 @@ run too. A case `NAME errors` has the inputs that eager refuses, each of which m
 
 import contextlib
 import random
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
 
 import slang_inductor as si
@@ -51,7 +54,12 @@ def _on_device(arguments: Any, name: str) -> Any:
 
 
 def _forms(op: Any, sample: Any, dtype: torch.dtype) -> Iterator[_Function]:
-    yield lambda args, kwargs: op(*args, **kwargs)
+    def plain(args: Any, kwargs: Any) -> Any:
+        results = op(*args, **kwargs)
+        # In evaluation it also returns statistics on a GPU, and empty tensors on the CPU.
+        return results[0] if op.name == "native_batch_norm" and not args[5] else results
+
+    yield plain
 
     @torch.no_grad()
     def in_place(args: Any, kwargs: Any) -> Any:
@@ -109,12 +117,17 @@ def _has_drawn() -> bool:
 
 def _judge_errors(op: Any) -> Iterator[Verdict]:
     for number, bad in enumerate(op.error_inputs("cpu")):
+        if re.search("unsupported operation|single memory location", str(bad.error_regex)):
+            continue  # Where a result overlaps an operand, the device reads a copy of that.
         sample = bad.sample_input
         arguments = (sample.input, *sample.args), sample.kwargs
         try:
             args, kwargs = _on_device(arguments, op.name)
-        except Exception:
+        except NotImplementedError:  # It is a sparse tensor.
             continue
+        with contextlib.suppress(Exception):
+            op(*arguments[0], **arguments[1])
+            continue  # The CPU takes it too.
         before = si.counters()["cpu_fallbacks"]
         with contextlib.suppress(Exception):
             op(*args, **kwargs)
@@ -138,6 +151,8 @@ def _judge_samples(case: str, settings: Settings) -> Iterator[Verdict]:
             yield _judge_form(op, function, arguments, dtype)
 
 
+# OpInfo's wrapper would put the generators back, and so hide that an op has drawn.
+@mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
 def judge(case: str, settings: Settings) -> Verdict:
     name, kind = case.split()
     si.device()

@@ -13,6 +13,7 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 from slang_inductor import calling, preserving
+from slang_inductor.runtime import draws
 from slang_inductor.runtime.device import DeviceKernel
 from slang_inductor.runtime.observer import Observer, OpenProgram, observing
 from slang_inductor.tuning.site import Site
@@ -108,10 +109,9 @@ def autotune(
         else example_inputs
     )
     compiled = calling.compiled(model, options)
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     with (
         Progress(console=Console(stderr=True), transient=True) as progress,
-        torch.random.fork_rng(gpus),
+        draws.undone(),
     ):
         snapshot = preserving.Snapshot(calling.original(model), example_inputs)
         tuner = _Tuner(progress, snapshot)

@@ -9,6 +9,7 @@ import torch
 from torch._dynamo.exc import BackendCompilerFailed
 from torch.autograd import forward_ad
 
+from slang_inductor import patching, progress
 from slang_inductor.errors import SlangError, UnsupportedError
 from slang_inductor.runtime.observer import observers
 
@@ -94,3 +95,18 @@ class _Backend:
 
 
 backend = _Backend()
+
+
+def _trace_with_progress(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    names = (getattr(each, "_compiler_name", None) for each in args if callable(each))
+    if backend.__name__ not in names:
+        return original(*args, **kwargs)
+    with progress.shown("tracing Python"):
+        return original(*args, **kwargs)
+
+
+if progress.is_watched():
+    _why = "Dynamo traces a large model for a minute before it calls any backend."
+    patching.apply(
+        [patching.Patch("torch._dynamo.convert_frame:_compile", _trace_with_progress, _why)]
+    )

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from slang_inductor import options as option_parsing
-from slang_inductor import patches
+from slang_inductor import patches, progress
 from slang_inductor.errors import TargetError
 from slang_inductor.lowering import driver
 from slang_inductor.lowering.context import Compilation, Request
@@ -44,7 +44,7 @@ def lower(
     patches.install()
     if request.main.type == DEVICE_TYPE:
         own_device.introduce(DEVICE_TYPE)
-    with patches.while_tracing(graph, request):
+    with progress.shown("tracing ATen's ops"), patches.while_tracing(graph, request):
         return driver.compile_graph(graph, inputs, request, finish)
 
 

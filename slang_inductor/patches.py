@@ -20,14 +20,10 @@ from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops import calls
 from slang_inductor.lowering.ops.matrices import sdpa
 from slang_inductor.lowering.passes import pipeline
-from slang_inductor.patching import Patch, always, apply
+from slang_inductor.patching import Patch, always, apply, instead
 from slang_inductor.runtime.planned import residency
 
 _patch = functools.partial(Patch, when=hooks.is_ours)
-
-
-def _instead(ours: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _, *args, **kwargs: ours(*args, **kwargs)
 
 
 def _adopt_graph(original: Callable[..., Any], compiled: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,17 +53,17 @@ CORRECTIONS = [
     ),
     _patch(
         "torch._inductor.compile_fx:pre_grad_passes",
-        _instead(pipeline.before_autograd),
+        instead(pipeline.before_autograd),
         "Only passes that we have read may run.",
     ),
     _patch(
         "torch._inductor.compile_fx:joint_graph_passes",
-        _instead(pipeline.on_joint),
+        instead(pipeline.on_joint),
         "Only passes that we have read may run.",
     ),
     _patch(
         "torch._inductor.compile_fx:post_grad_passes",
-        _instead(pipeline.after_autograd),
+        instead(pipeline.after_autograd),
         "Only passes that we have read may run.",
     ),
     _patch(
@@ -124,7 +120,7 @@ CONNECTIONS = [
     ),
     _patch(
         "torch._inductor.scheduler:has_triton",
-        _instead(lambda *_, **__: True),
+        instead(lambda *_, **__: True),
         "The scheduler refuses CUDA tensors where Triton is not installed.",
         when=context.active,
     ),
@@ -153,7 +149,7 @@ CONNECTIONS = [
     ),
     _patch(
         "torch._inductor.scheduler:Scheduler.codegen",
-        _instead(regions.write_graph),
+        instead(regions.write_graph),
         "Copies and lifetimes are planned over the whole graph before any node is written.",
         when=hooks.is_planned,
     ),

@@ -23,6 +23,10 @@ class Patch(NamedTuple):
     when: Callable[[], bool] = always
 
 
+def instead(ours: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *args, **kwargs: ours(*args, **kwargs)
+
+
 def locate(patch: Patch) -> tuple[Any, str]:
     """Returns the object that holds the target, and its name there."""
     module, _, path = patch.target.partition(":")

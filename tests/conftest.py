@@ -46,6 +46,11 @@ def pytest_configure(config):
     torch.backends.cudnn.allow_tf32 = False
 
 
+def pytest_collection_modifyitems(items):
+    """The slang device stays for the whole process, where it breaks CUDA's backward."""
+    items.sort(key=lambda item: "device" in item.path.parts[-2:-1])
+
+
 def pytest_terminal_summary(terminalreporter):
     """One line for each reason, and not one for each test."""
     reasons = collections.Counter(

@@ -13,9 +13,10 @@ import slang_inductor as si
 
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
-LAYERS = """errors stats options contents plain_data ir description dtypes planning program codegen
-    toolchain tuning debugging runtime functions lowering patching patches compiling ahead_of_time
-    torch_device backend calling report preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
+LAYERS = """errors stats progress options contents plain_data ir description dtypes planning program
+    codegen toolchain tuning debugging runtime functions lowering patching patches compiling
+    ahead_of_time torch_device backend calling report preserving autotuning testing commands
+    __main__ __init__""".split()  # noqa: SIM905
 WITHOUT_TORCH = ("plain_data", "ir", "description", "planning", "program", "codegen", "toolchain")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -101,6 +102,9 @@ def test_the_examples_in_the_docs_run(cpu, page, tmp_path, monkeypatch):
         run_python("-m", "pytest", str(tmp_path), "--slang-update", "-c", "/dev/null")
         [snapshot] = tmp_path.rglob("*.txt")
         assert "1 x kernel on vulkan" in snapshot.read_text()
+        return
+    if "si.device(" in code:  # It would stay this process's accelerator.
+        assert run_python("-c", f"{code}\nprint(si.counters()['launches'] > 0)").endswith("True\n")
         return
     with counting() as counted:
         exec(code, {})

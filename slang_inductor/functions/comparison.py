@@ -59,7 +59,7 @@ class Subject(abc.ABC):
     def __init__(self, inputs: Tensors, rows: int, has_halves: bool) -> None:
         self._inputs, self._rows = inputs, rows
         self._coarseness = _TIMES_FOR_HALVES if has_halves else 1
-        self._random = torch.Generator(inputs[0].device).manual_seed(0)
+        self._random = torch.Generator().manual_seed(0)
 
     @abc.abstractmethod
     def values(self, inputs: Tensors) -> Tensors: ...
@@ -131,14 +131,14 @@ class Subject(abc.ABC):
 
     def _weights(self, like: torch.Tensor) -> torch.Tensor:
         """Eighths from 1/2 to 1, of either sign. Every float type holds them exactly."""
-        drawn = torch.randint(10, like.shape, generator=self._random, device=like.device)
-        return ((drawn // 2 + 4) * (drawn % 2 * 2 - 1) / 8).to(like.dtype)
+        drawn = torch.randint(10, like.shape, generator=self._random, device="cpu")
+        return ((drawn // 2 + 4) * (drawn % 2 * 2 - 1) / 8).to(like)
 
     def _nudged(self, inputs: Tensors, amount: float) -> Tensors:
         """Signs stay, since a loop's end may depend on one."""
-        draws = (torch.rand(x.shape, generator=self._random, device=x.device) for x in inputs)
+        draws = (torch.rand(x.shape, generator=self._random, device="cpu") for x in inputs)
         pairs = zip(inputs, draws, strict=True)
-        return [(x * (1 + amount * (2 * drawn - 1))).to(x.dtype) for x, drawn in pairs]
+        return [(x * (1 + amount * (2 * drawn.to(x.device) - 1))).to(x.dtype) for x, drawn in pairs]
 
     def _differences(
         self, centre: Tensors, tangents: Tensors, step: float

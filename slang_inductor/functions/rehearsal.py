@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.functions import comparison, ops
 from slang_inductor.functions.guard import Guard
+from slang_inductor.runtime import draws
 
 _log = logging.getLogger(__name__)
 
@@ -34,9 +35,8 @@ def trusted_backwards(graph: fx.GraphModule, inputs: Sequence[Any], place: Targe
         if node.graph is graph.graph and not guard.has_settled(place(device), device)
     }
     if pending:
-        gpus = {each.device for each in inputs if torch.is_tensor(each) and each.is_cuda}
         # Where it cannot go on, drawn points will do.
-        with comparison.unobserved(), torch.random.fork_rng(gpus):
+        with comparison.unobserved(), draws.undone():
             try:
                 _Rehearsal(graph, pending, place).run(*map(_copy, inputs))
             except Exception:

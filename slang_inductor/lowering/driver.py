@@ -13,6 +13,7 @@ from torch._inductor.output_code import CompiledFxGraph
 from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
 
+from slang_inductor import progress
 from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
@@ -82,7 +83,11 @@ def compile_graph(
             compilation.first_saved_output = metadata.num_forward
         if "get_decomp_fn" in kwargs:  # It goes into the cache's key, where a table cannot.
             kwargs["get_decomp_fn"] = decompositions.table
-        with context.compiling(compilation), V.set_choices_handler(_Choices()):
+        with (
+            progress.shown(f"fusing the {compilation.kind} graph"),
+            context.compiling(compilation),
+            V.set_choices_handler(_Choices()),
+        ):
             return finish(compile_fx_inner(module, examples, **kwargs), compilation)
 
     with_right_views = aliases.corrector(graph)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from slang_inductor import progress
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.description import Description
 from slang_inductor.errors import KernelAssertionError, KernelIndexError
@@ -57,10 +58,19 @@ class Device(abc.ABC):
 
     def precompile(self, shaders: Iterable[Shader]) -> None:
         """Loads those that it can. One that fails does so again when it is needed."""
-        wait(self.start_loading(shaders))
+        _wait_for(self.start_loading(shaders))
 
     def load(self, shaders: Iterable[Shader]) -> list[Any]:
-        return [future.result() for future in self.start_loading(shaders)]
+        _wait_for(futures := self.start_loading(shaders))
+        return [future.result() for future in futures]
+
+
+def _wait_for(futures: list[Future]) -> None:
+    if not all(map(Future.done, futures)):
+        with progress.shown(
+            lambda: f"built {sum(map(Future.done, futures))} of {len(futures)} kernels"
+        ):
+            wait(futures)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import torch
 from slang_inductor import calling, contents
 from slang_inductor.report.collect import Collector
 from slang_inductor.report.summary import Report
+from slang_inductor.runtime import draws
 from slang_inductor.runtime.observer import Observer, observing
 from slang_inductor.testing import comparison
 
@@ -29,7 +30,7 @@ def _outcome(
     }
     fn, (args, kwargs) = copy.deepcopy((fn, arguments), known)
     given = _tensors(fn, args, kwargs)
-    with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
+    with draws.undone():
         with observing(watcher):
             result = prepare(fn)(*args, **kwargs)
         leaves = calling.leaves_behind(result)

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.stats import totals
 from slang_inductor.torch_device import generator, layouts
-from slang_inductor.torch_device.dispatch import unseen_by_dynamo
+from slang_inductor.torch_device.dispatch import Declined, overloads, unseen_by_dynamo
 
 _CPU = torch.device("cpu")
 # Eager lets these take CPU tensors beside a GPU's.
@@ -21,7 +21,13 @@ TAKING_CPU_TENSORS = {
     *("_ctc_loss", "_ctc_loss_backward", "_pack_padded_sequence"),
 }
 # Their schemas do not say that they write these.
-UNDECLARED_WRITES = dict.fromkeys(("native_batch_norm", "batch_norm_update_stats"), ("running_mean", "running_var"))
+UNDECLARED_WRITES = dict.fromkeys(
+    ("native_batch_norm", "batch_norm_update_stats"), ("running_mean", "running_var")
+)
+
+# ATen's kernel for any device would be chosen before the fallback, and raises.
+REFUSING_OTHER_DEVICES = [*overloads("mode")]
+_NO_KERNEL = "the slang device has no kernel for it"
 
 _named: set[str] = set()
 _drawing = threading.Lock()
@@ -44,7 +50,11 @@ def count(name: str, reason: str) -> None:
 
 @unseen_by_dynamo
 def for_any_op(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
-    return run(op, args, kwargs, "the slang device has no kernel for it")
+    return run(op, args, kwargs, _NO_KERNEL)
+
+
+def decline(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Declined(_NO_KERNEL)
 
 
 def run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str | None) -> Any:

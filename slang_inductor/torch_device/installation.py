@@ -1,5 +1,6 @@
 """Hands torch the device's module, hooks, kernels and patches."""
 
+import os
 from typing import Any
 
 import torch
@@ -7,7 +8,15 @@ from torch._ops import OpOverload
 
 from slang_inductor import patching
 from slang_inductor.runtime.streamed.device import DEVICE_TYPE
-from slang_inductor.torch_device import attention, autocast, fallback, module, patches
+from slang_inductor.torch_device import (
+    attention,
+    autocast,
+    collectives,
+    fallback,
+    module,
+    patches,
+    recurrent,
+)
 from slang_inductor.torch_device.dispatch import Declined, OpKernel, unseen_by_dynamo
 from slang_inductor.torch_device.ops import copies, draws, memory, optimizers, pointwise, traced
 
@@ -56,11 +65,18 @@ def install() -> None:
     torch._C._acc.register_python_privateuseone_hook(_hooks)
     torch._C._acc.register_python_privateuseone_device_guard(_guard)
     kernels = {op: kernel for table in _TABLES for op, kernel in table.KERNELS.items()}
+    kernels.update(dict.fromkeys(fallback.REFUSING_OTHER_DEVICES, fallback.decline))
     for op, kernel in kernels.items():
         _aten.impl(op, _or_on_the_cpu(op, kernel), _KEY)
     _every_op.fallback(fallback.for_any_op, _KEY)
+    # Every copy goes through the device's own staging memory, so pinning would gain nothing.
+    _aten.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+    collectives.install()
+    # Without it, Hugging Face's Trainer moves the model to the CPU, and the batches here.
+    os.environ.setdefault("ACCELERATE_TORCH_DEVICE", f"{DEVICE_TYPE}:0")
     for key in (f"Autograd{_KEY}", _KEY):
-        _aten.impl(attention.OP, attention.attend, key)
+        for op, kernel in {attention.OP: attention.attend, **recurrent.KERNELS}.items():
+            _aten.impl(op, kernel, key)
     for op, kernel in autocast.KERNELS.items():
         _aten.impl(op, kernel, autocast.KEY)
     _every_op.fallback(torch.library.fallthrough_kernel, autocast.KEY)

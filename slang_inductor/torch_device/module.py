@@ -12,6 +12,7 @@ from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.torch_device import generator
 
 _process = os.getpid()
+_initialized = True  # Without it, checkpointing would not save the random state.
 
 
 def _only(device: Any) -> streamed.StreamedDevice:

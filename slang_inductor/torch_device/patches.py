@@ -4,11 +4,12 @@ They come with `device()`, and leave the tensors of other devices as they were.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
-from slang_inductor.patching import Patch
+from slang_inductor.errors import UnsupportedError
+from slang_inductor.patching import Patch, instead
 from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.torch_device import module
 from slang_inductor.torch_device.ops.memory import check_index
@@ -40,23 +41,54 @@ def _empty_storage(_: Original, storage: torch.UntypedStorage) -> torch.UntypedS
     return streamed.current().memory.storage(0)
 
 
-def _through_the_cpu(original: Original, subject: Any, *args: Any) -> Any:
-    return original(subject.cpu(), *args)
-
-
 def _print_values(original: Original, tensor: torch.Tensor, indent: int) -> str:
-    return original(
-        tensor
-        if type(tensor) is not torch.Tensor and not isinstance(tensor, torch.nn.Parameter)
-        else tensor.detach().cpu(),
-        indent,
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return original(tensor.detach().cpu() if is_plain else tensor, indent)
+
+
+def _memory_statistics(device: int) -> dict[str, Any]:
+    allocated = {"current": module.memory_allocated(), "peak": module.max_memory_allocated()}
+    reserved = {"current": module.memory_reserved()}
+    return {"allocated_bytes": {"all": allocated}, "reserved_bytes": {"all": reserved}}
+
+
+def _refuse_memory_info(device: int) -> NoReturn:
+    raise UnsupportedError(
+        "The slang device cannot tell how much of its GPU's memory is free. "
+        "torch.slang.memory_reserved() says how much it holds."
     )
 
 
-def _synchronize(_: Original, *args: Any) -> None:
-    module.synchronize()
+def _swap_bytes(original: Original, storage: torch.UntypedStorage, itemsize: int) -> None:
+    original(copy := storage.cpu(), itemsize)
+    storage.copy_(copy)
 
 
+class _Stream(torch.Stream):
+    def synchronize(self) -> None:
+        module.synchronize()
+
+    def query(self) -> bool:
+        module.synchronize()
+        return True
+
+
+def _current_stream(original: Original, index: int) -> torch.Stream:
+    plain = original(index)
+    return _Stream(
+        stream_id=plain.stream_id, device_index=plain.device_index, device_type=plain.device_type
+    )
+
+
+_OF_THE_ACCELERATOR: dict[str, Original] = {
+    "synchronizeDevice": module.synchronize,
+    "isAllocatorInitialized": module.is_initialized,
+    "emptyCache": module.empty_cache,
+    "getDeviceStats": _memory_statistics,
+    "getMemoryInfo": _refuse_memory_info,
+    "setDeviceIndex": module.set_device,
+    "resetPeakStats": module.reset_peak_memory_stats,
+}
 PATCHES = [
     Patch(
         "torch:UntypedStorage.__new__",
@@ -65,13 +97,22 @@ PATCHES = [
     ),
     Patch("torch:UntypedStorage.new", _on_ours(_empty_storage), "It would crash likewise."),
     Patch(
+        "torch:UntypedStorage._byteswap",
+        _on_ours(_swap_bytes),
+        "It would take the device's address for one of the host's.",
+    ),
+    Patch(
         "torch._tensor_str:_tensor_str",
         _on_ours(_print_values),
         "Printing would run a dozen ops on the device, and read each element on its own.",
     ),
-    Patch(
-        "torch._C:_accelerator_synchronizeDevice",
-        _synchronize,
-        "`torch.accelerator.synchronize()` would not wait.",
+    Patch("torch._C:_accelerator_getStream", _current_stream, "Its `synchronize` would not wait."),
+    *(
+        Patch(
+            f"torch._C:_accelerator_{name}",
+            instead(ours),
+            "`torch.accelerator` would do nothing, or fail an internal assertion.",
+        )
+        for name, ours in _OF_THE_ACCELERATOR.items()
     ),
 ]

@@ -51,6 +51,8 @@ def bytes_in_use(target):
     gc.collect()
     device.trim()
     pools = device.heaps, device.lasting, device.staging
+    for pool in pools:
+        pool._merge_spares()
     return sum(pool.reserved - sum(pool._gaps.size_from.values()) for pool in pools)
 
 

@@ -20,9 +20,23 @@ def _index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> t
     return filled if x.is_contiguous() else aten.copy.default(torch.empty_like(x), filled)
 
 
+def _index_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: Any, **alpha: Any) -> Any:
+    """Inductor's would broadcast a source that eager refuses."""
+    for axis in range(x.dim()):
+        fits = source.dim() == x.dim() and (
+            axis == dim % x.dim() or source.size(axis) == x.size(axis)
+        )
+        torch._check(
+            x.dim() == 1 or fits,
+            lambda: "index_add takes a source of its tensor's shape, in all dimensions but `dim`.",
+        )
+    return select_decomp_table()[aten.index_add.default](x, dim, index, source, **alpha)
+
+
 # One that returns NotImplemented leaves its op whole.
 _REPLACED: dict[Any, Callable[..., Any]] = {
     **matrices.TABLE,
+    aten.index_add.default: _index_add,
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
 }

@@ -74,6 +74,8 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
         return _NOT_IN_16_BITS[op.overloadpacket.__name__]
     if op.overloadpacket is aten.var_mean and statically_known_true(examples[-1].numel() == 0):
         return "Inductor's mean of no elements is zero, not NaN"
+    if op is aten.upsample_nearest2d_backward.default and not _scales_are_whole(node):
+        return "Inductor's gradient ignores a scale that is no whole number"
     # Inductor sends complex ops to ATen itself, and needs its own lowering of a mutation.
     if op._schema.is_mutable or any(dtype.is_complex for dtype in dtypes):
         return None
@@ -84,6 +86,11 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
             f"the {context.current().request.description.target.capitalize()} device has no float64"
         )
     return None
+
+
+def _scales_are_whole(node: torch.fx.Node) -> bool:
+    scales = (*node.args[3:], *node.kwargs.values())
+    return all(each is None or each % 1 == 0 for each in scales)  # type: ignore[operator]
 
 
 def _is_ours_to_run(op: torch._ops.OpOverload) -> bool:

@@ -1,6 +1,7 @@
 """A device's memory: a few large blocks, and allocations within them."""
 
 import bisect
+import collections
 import itertools
 import weakref
 from collections.abc import Callable
@@ -14,6 +15,7 @@ _SMALLEST_BLOCK = 2 << 20
 _LARGEST_SPARE = 256 << 20
 # A position names a block in its high bits and a byte in its low ones, so blocks never touch.
 _OFFSET_BITS = 48
+SMALL_BYTES = 1 << 20
 
 
 def aligned(size: int) -> int:
@@ -90,6 +92,8 @@ class Pool:
         self._blocks: dict[int, Block] = {}
         self._block_numbers = itertools.count()
         self._gaps = _Gaps()
+        # Small ranges wait here for another request of their size, which spares merging them.
+        self._spares: dict[int, list[int]] = collections.defaultdict(list)
         self._lent: dict[weakref.ref[Allocation], tuple[int, int]] = {}
         self._returned: list[weakref.ref[Allocation]] = []
         self.allocated = 0
@@ -106,8 +110,7 @@ class Pool:
     def allocate(self, size: int) -> Allocation:
         size = aligned(size or 1)
         self.take_back()
-        while (position := self._gaps.take(size)) is None:
-            self._grow(size)
+        position = spares.pop() if (spares := self._spares.get(size)) else self._find(size)
         number, offset = divmod(position, 1 << _OFFSET_BITS)
         allocation = Allocation(self._blocks[number], range(offset, offset + size))
         # It may be dropped on any thread at any time. This callback runs no Python, so unlike
@@ -116,11 +119,29 @@ class Pool:
         self.allocated += size
         return allocation
 
+    def _find(self, size: int) -> int:
+        while (position := self._gaps.take(size)) is None:
+            if self._spares:
+                self._merge_spares()
+            else:
+                self._grow(size)
+        return position
+
+    def _merge_spares(self) -> None:
+        while self._spares:
+            size, positions = self._spares.popitem()
+            for position in positions:
+                self._gaps.add(position, size)
+
     def take_back(self) -> None:
         while self._returned:
             if lent := self._lent.pop(self._returned.pop(), None):
-                self._gaps.add(*lent)
-                self.allocated -= lent[1]
+                position, size = lent
+                self.allocated -= size
+                if size < SMALL_BYTES:
+                    self._spares[size].append(position)
+                else:
+                    self._gaps.add(position, size)
 
     def recover(self) -> None:
         """Works out afresh what is free, from the allocations that are alive."""
@@ -132,6 +153,7 @@ class Pool:
             stops.append(position)
             starts.append(position + size)
         self._gaps = _Gaps()
+        self._spares.clear()
         for start, stop in zip(sorted(starts), sorted(stops), strict=True):
             if start < stop:
                 self._gaps.add(start, stop - start)
@@ -139,6 +161,7 @@ class Pool:
     def trim(self) -> None:
         """Gives the idle blocks back to the driver."""
         self.take_back()
+        self._merge_spares()
         self._release(self._idle())
 
     def _idle(self) -> list[int]:

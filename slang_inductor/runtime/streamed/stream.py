@@ -18,7 +18,7 @@ from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import failed_check
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.failures import Failures, this_thread
-from slang_inductor.runtime.planned.interface import Commands, Copy, Entry, Stopwatch
+from slang_inductor.runtime.planned.interface import Block, Commands, Copy, Entry, Stopwatch
 from slang_inductor.runtime.planned.memory import Allocation, rounded
 from slang_inductor.stats import totals
 
@@ -114,22 +114,21 @@ class Stream:
         self._submit()
         self._device.drain()
 
-    def upload(self, source: int, target: Allocation, offset: int, size: int) -> None:
+    def upload(self, source: int, target: Block, offset: int, size: int) -> None:
         """The host's memory is free again when this returns."""
         for done in range(0, size, _STAGED_BYTES):
             piece = min(size - done, _STAGED_BYTES)
             self._device.exclusively(self._upload, source + done, target, offset + done, piece)
         totals.bytes_to_device += size
 
-    def _upload(self, source: int, target: Allocation, offset: int, size: int) -> None:
+    def _upload(self, source: int, target: Block, offset: int, size: int) -> None:
         self._queue.retire()
         staged = self._device.staging.allocate(size)
         self._device.side.copy(staged.pointer, source, size)
-        start = target.part.start + offset
-        self._submit([Copy(staged.block, target.block, staged.part.start, start, size)])
+        self._submit([Copy(staged.block, target, staged.part.start, offset, size)])
         self._queue.afterwards([staged].clear)
 
-    def download(self, target: int, source: Allocation, offset: int, size: int) -> None:
+    def download(self, target: int, source: Block, offset: int, size: int) -> None:
         for done in range(0, size, _STAGED_BYTES):
             piece = min(size - done, _STAGED_BYTES)
             staged, number = self._device.exclusively(self._download, source, offset + done, piece)
@@ -137,9 +136,9 @@ class Stream:
             self._device.side.copy(target + done, staged.pointer, piece)
         totals.bytes_from_device += size
 
-    def _download(self, source: Allocation, offset: int, size: int) -> tuple[Allocation, int]:
-        staged, start = self._device.staging.allocate(size), source.part.start + offset
-        number = self._submit([Copy(source.block, staged.block, start, staged.part.start, size)])
+    def _download(self, source: Block, offset: int, size: int) -> tuple[Allocation, int]:
+        staged = self._device.staging.allocate(size)
+        number = self._submit([Copy(source, staged.block, offset, staged.part.start, size)])
         self._queue.afterwards([staged].clear)  # The wait may be interrupted.
         return staged, number
 
@@ -210,7 +209,7 @@ class Stream:
         totals.submits += 1
 
     def _settle(self, slot: _Slot, batch: list[_Queued]) -> None:
-        """After an interrupt the device has run dry, and the receipt says if the batch was in it."""
+        """After an interrupt all work has run, and the receipt says if the batch was part."""
         if slot.words[_MOST_LAUNCHES] and self._queued and self._queued[0] is batch[0]:
             del self._queued[: len(batch)]
         self._in_doubt = None

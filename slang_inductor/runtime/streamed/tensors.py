@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import torch
 
+from slang_inductor.errors import TargetError
 from slang_inductor.runtime.planned.device import PlannedDevice
-from slang_inductor.runtime.planned.memory import Allocation
+from slang_inductor.runtime.planned.interface import Block
+from slang_inductor.runtime.planned.memory import SMALL_BYTES, Allocation
 from slang_inductor.runtime.streamed.stream import Stream
-
-# Small tensors have blocks of their own, so that a long-lived one never pins a large block.
-_SMALL_BYTES = 1 << 20
 
 _storage_at = torch._C._construct_storage_from_data_pointer
 _bare_tensor = torch._C._acc.create_empty_tensor
@@ -21,6 +20,7 @@ _set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxe
 class TensorMemory:
     def __init__(self, device: PlannedDevice, stream: Stream, torch_device: torch.device) -> None:
         self._device, self._torch_device = device, torch_device
+        # Small tensors have blocks of their own, so a long-lived one never pins a large block.
         self._small, self._large = device.new_pool(stream.drain), device.new_pool(stream.drain)
         self.peak = 0
 
@@ -35,7 +35,7 @@ class TensorMemory:
 
     def _allocate(self, size: int) -> Allocation:
         small, large = self._small, self._large
-        own, other = (small, large) if size < _SMALL_BYTES else (large, small)
+        own, other = (small, large) if size < SMALL_BYTES else (large, small)
         allocation = own.allocate(size)
         if small.allocated + large.allocated > self.peak:
             other.take_back()
@@ -49,6 +49,12 @@ class TensorMemory:
         storage = self.storage(reach(shape, strides) * dtype.itemsize)
         _set(CPU_KEY, tensor, storage, 0, shape, strides)
         return tensor
+
+    def locate(self, address: int) -> tuple[Block, int]:
+        for block in (*self._small.blocks, *self._large.blocks):
+            if 0 <= address - block.address < block.size:
+                return block, address - block.address
+        raise TargetError(f"This tensor's memory was not allocated by {self._torch_device}.")
 
     @property
     def allocated(self) -> int:

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from slang_inductor.errors import TargetError
 from slang_inductor.ir import DType
 from slang_inductor.runtime.buffers import span
-from slang_inductor.runtime.planned.memory import Allocation
 from slang_inductor.runtime.streamed import device as streamed
+from slang_inductor.runtime.streamed.tensors import CPU_KEY
 from slang_inductor.torch_device import fallback, layouts
 from slang_inductor.torch_device.dispatch import Declined, OpKernel
 from slang_inductor.torch_device.kernels import maps
@@ -27,13 +26,6 @@ _WIDEST_ELEMENT = 8
 
 def _same(x: Element) -> Element:
     return x
-
-
-def _location(tensor: Tensor) -> tuple[Allocation, int]:
-    storage = tensor.untyped_storage()
-    if (allocation := getattr(storage, "_allocation", None)) is None:
-        raise TargetError(f"This tensor's storage was not allocated by {layouts.DEVICE}.")
-    return allocation, tensor.data_ptr() - allocation.address
 
 
 def _with_signs_of(model: Tensor, plain: Tensor) -> Tensor:
@@ -69,7 +61,8 @@ def _read(source: Tensor, into: Tensor | None = None) -> Tensor:
     if into is None or not fits:
         plain = torch.empty_strided(*layout, dtype=source.dtype, device="cpu")
         into = _with_signs_of(source, plain)
-    streamed.opened[0].stream.download(into.data_ptr(), *_location(source), span(source))
+    device = streamed.opened[0]
+    device.stream.download(into.data_ptr(), *device.memory.locate(source.data_ptr()), span(source))
     return into
 
 
@@ -86,7 +79,9 @@ def _write(target: Tensor, source: Tensor) -> None:
         landing = _with_signs_of(target, _empty_like(target, layouts.DEVICE))
     if not (source.is_cpu and _alike(source, landing)) or source._is_zerotensor():
         source = _with_signs_of(landing, _empty_like(landing, "cpu")).copy_(source)
-    streamed.opened[0].stream.upload(source.data_ptr(), *_location(landing), landing.nbytes)
+    device = streamed.opened[0]
+    place = device.memory.locate(landing.data_ptr())
+    device.stream.upload(source.data_ptr(), *place, landing.nbytes)
     if landing is not target:
         _move(target, landing)
 
@@ -117,8 +112,13 @@ def copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
         _move(target, layouts.apart_from(target, source))
     else:
         _write(target, _read(source))
-        fallback.count("aten.copy_", f"no kernel turns this {source.dtype} into {target.dtype}")
+        fallback.count("aten.copy_", "kernels convert neither these dtypes nor lazy signs")
     return target
+
+
+def _to_copy(source: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor:
+    """ATen would pin the result of a non-blocking copy to the CPU."""
+    return aten._to_copy.default._handle.redispatch_boxed(CPU_KEY, source, **options)
 
 
 def fill(target: Tensor, value: Any) -> Tensor:
@@ -198,6 +198,7 @@ def _assert(condition: Tensor, message: str = "Assertion is failed") -> None:
 
 KERNELS: dict[OpOverload, OpKernel] = {
     aten.copy_.default: copy,
+    aten._to_copy.default: _to_copy,
     aten.fill_.Scalar: _fill,
     aten.fill_.Tensor: _fill,
     aten.zero_.default: lambda target: _fill(target, 0),
