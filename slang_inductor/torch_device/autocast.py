@@ -31,7 +31,7 @@ _IN_THE_WIDEST = """addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler i
     scatter_add"""
 
 _Policy = Callable[[list[Any]], torch.dtype | None]
-_WITHOUT_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+_WITHOUT_AUTOCAST = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))
 
 
 def _is_eligible(value: Any) -> bool:

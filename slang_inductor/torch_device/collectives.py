@@ -31,7 +31,7 @@ def _through_the_cpu(op: OpOverload) -> OpKernel:
         # A work's result is its first argument.
         done: torch.futures.Future = torch.futures.Future()
         done.set_result(pytree.tree_leaves(args[0]))
-        work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
+        work = torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
         return (args[0], work) if has_tensors else work
 
     return run

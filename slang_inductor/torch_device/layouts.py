@@ -15,6 +15,7 @@ from slang_inductor.runtime.streamed.tensors import reach
 
 DEVICE = torch.device(streamed.DEVICE_TYPE, 0)
 reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def is_ours(tensor: Tensor) -> bool:
@@ -118,7 +119,7 @@ def refuse_repeats(written: Tensor) -> None:
 
 def apart_from(written: Tensor, read: Tensor) -> Tensor:
     """A kernel's points run in no order, so it may read only the very elements that it writes."""
-    if not torch._C._is_alias_of(written, read):
+    if not share_storage(written, read):
         return read
     first, second = written.data_ptr(), read.data_ptr()
     if (first, *_layout(written)) == (second, *_layout(read)):

@@ -54,7 +54,8 @@ class _Slot:
         self.table = table
         self.status_address = words.address
         self.words = (ctypes.c_uint32 * (_MOST_LAUNCHES + 2)).from_address(words.pointer)
-        self.words[:] = [0] * (_MOST_LAUNCHES + 1) + [1]
+        ctypes.memset(words.pointer, 0, len(words.part))
+        self.words[-1] = 1
         receipt = words.part.start + 4 * _MOST_LAUNCHES
         self.signing = Copy(words.block, words.block, receipt + 4, receipt, 4)
         """The submit copies a one over the receipt, which proves that it ran."""
@@ -95,7 +96,7 @@ class Stream:
 
     def launch(self, command: Command, arguments: bytes) -> None:
         totals.launches += 1
-        self._queued.append((command, arguments, command.checked and self._failures()))
+        self._queued.append((command, arguments, self._failures() if command.checked else None))
         if len(self._queued) >= self._submit_at or self._queue.lost:
             self._device.exclusively(self._submit)
             self._submit_at = min(2 * self._submit_at, _MOST_LAUNCHES)

@@ -1,6 +1,7 @@
 """Torch's storages and tensors over a device's memory. `data_ptr()` is what kernels address."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -10,7 +11,7 @@ from slang_inductor.runtime.planned.interface import Block
 from slang_inductor.runtime.planned.memory import SMALL_BYTES, Allocation
 from slang_inductor.runtime.streamed.stream import Stream
 
-_storage_at = torch._C._construct_storage_from_data_pointer
+_storage_at: Any = torch._C._construct_storage_from_data_pointer
 _bare_tensor = torch._C._acc.create_empty_tensor
 CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 """ATen's CPU kernels for views and for `set_` touch no element, so they serve any device."""
@@ -30,7 +31,7 @@ class TensorMemory:
         allocation = self._device.exclusively(self._allocate, size)
         storage = _storage_at(allocation.address, self._torch_device, size)
         # Torch keeps a storage's Python object for as long as any tensor uses it.
-        storage._allocation = allocation  # type: ignore[attr-defined]
+        storage._allocation = allocation
         return storage
 
     def _allocate(self, size: int) -> Allocation:

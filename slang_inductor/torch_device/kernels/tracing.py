@@ -1,12 +1,14 @@
 """Lowers one op as a graph of its own, with symbolic sizes. This is what imports Inductor."""
 
 import logging
+import operator
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 import torch._functorch.config
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.source import ConstantSource
 from torch._guards import TracingContext, tracing
@@ -86,7 +88,7 @@ def _graph(
             return node
         return [*map(filled, value)] if isinstance(value, tuple) else value
 
-    with mode, torch._dispatch.python.enable_python_dispatcher():
+    with mode, enable_python_dispatcher():
         args = tuple(filled(signature.arguments))
         kwargs = {name: filled(each) for name, each in signature.keywords}
         fake_args, fake_kwargs = pytree.tree_map_only(torch.fx.Node, examples.get, (args, kwargs))
@@ -99,7 +101,7 @@ def _graph(
     else:
         present = [each is not None for each in results]
         parts = (at for at, is_present in enumerate(present) if is_present)
-        nodes = [torch.fx.Proxy(call)[at].node for at in parts]
+        nodes = [graph.call_function(operator.getitem, (call, at)) for at in parts]
     graph.output(tuple(nodes))
     return torch.fx.GraphModule(torch.nn.Module(), graph), [*examples.values()], present
 

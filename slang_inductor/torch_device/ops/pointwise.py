@@ -66,7 +66,8 @@ class _PointwiseOp:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         out = kwargs.pop(self._out_name) if self._out_name else args[0] if self._in_place else None
-        tensors, numbers = [out], []
+        tensors: list[Any] = [out]
+        numbers = []
         key: list[object] = [torch.get_default_dtype(), *kwargs]
         for each in (*args, *kwargs.values()):
             if type(each) in _NUMBERS:
@@ -97,7 +98,7 @@ class _PointwiseOp:
             numbers = [_held_in(plan.dtype, number) for number in numbers]
         if out is None:
             out = tensors[0] = layouts.empty(plan.shape, plan.strides, plan.dtype)
-        plan.run(tensors, numbers)  # type: ignore[arg-type]
+        plan.run(tensors, numbers)
         return out
 
     def _plan(

@@ -51,7 +51,7 @@ class TracedOp:
         key += kwargs
         if not _describe((*args, *kwargs.values()), tensors, key):
             return self._with_tensors_moved(args, kwargs)
-        if self._in_place and any(torch._C._is_alias_of(args[0], each) for each in tensors[1:]):
+        if self._in_place and any(layouts.share_storage(args[0], each) for each in tensors[1:]):
             raise Declined("it reads the tensor that it writes")
         if (call := self._calls.get(frozen := tuple(key))) is None:
             if not all(each.numel() for each in tensors):
