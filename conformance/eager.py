@@ -19,6 +19,7 @@ import slang_inductor as si
 from conformance import exceptions, ops
 from conformance.settings import OUTCOMES, Settings, Verdict, first_line
 
+_NORMS = "native_batch_norm", "native_layer_norm", "_native_batch_norm_legit"
 _Function = Callable[[Any, Any], Any]
 
 
@@ -56,8 +57,10 @@ def _on_device(arguments: Any, name: str) -> Any:
 def _forms(op: Any, sample: Any, dtype: torch.dtype) -> Iterator[_Function]:
     def plain(args: Any, kwargs: Any) -> Any:
         results = op(*args, **kwargs)
-        # In evaluation it also returns statistics on a GPU, and empty tensors on the CPU.
-        return results[0] if op.name == "native_batch_norm" and not args[5] else results
+        if op.name == "native_batch_norm" and not args[5]:
+            return results[0]  # In evaluation only a GPU returns statistics.
+        # On a GPU the statistics that a norm saves have 32 bits, whatever its input has.
+        return [each.to(dtype) for each in results] if op.name in _NORMS else results
 
     yield plain
 

@@ -35,8 +35,10 @@ _ROUNDING = {
         "nn.functional.binary_cross_entropy_with_logits float16",
     ],
     "it has several steps, and fusion rounds only some of them to 16 bits; eager rounds each": [
+        "addr float16",
         "diff bfloat16",
         "nn.functional.conv1d bfloat16",
+        "nn.functional.conv_transpose2d bfloat16",
         "nn.functional.conv_transpose2d float16",
         "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -158,6 +158,24 @@ class Index:
             return variables[atom.name] if isinstance(atom, Var) else 0
 
         return sum(math.prod(map(value, atoms), start=factor) for atoms, factor in self.terms)
+
+    def evaluator(self, names: Sequence[str]) -> Callable[..., int]:
+        """`evaluate` as a function of those variables, which is many times faster.
+
+        >>> (Index.of("rows") * "width").ceil_div(8).evaluator(["rows", "width"])(3, 5)
+        2
+        """
+
+        def show(atom: Atom) -> str:
+            if isinstance(atom, Call):
+                return f"{atom.function}({text(atom.left)}, {text(atom.right)})"
+            return f"_{names.index(atom.name)}" if isinstance(atom, Var) else "0"
+
+        def text(index: Index) -> str:
+            return index.format(show, str, "*")
+
+        parameters = ", ".join(f"_{at}" for at in range(len(names)))
+        return eval(f"lambda {parameters}: {text(self)}", dict(_FUNCTIONS.items()))
 
     def format(self, show: Callable[[Atom], str], number: Callable[[int], str], times: str) -> str:
         text = ""

@@ -27,6 +27,7 @@ USEFUL_DIVISOR = 8
 ALIGNED: frozenset[str] = frozenset()
 
 
+@functools.lru_cache(maxsize=1024)
 def size_class(size: int) -> Range:
     """Everything up to the next power of two, and whether wide accesses divide it.
 

@@ -4,6 +4,8 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
+
 from slang_inductor.codegen.generate import Dispatch
 from slang_inductor.runtime.device import Device
 
@@ -26,6 +28,10 @@ class DirectDevice(Device):
     def seconds(
         self, run: Callable[[], None], prepare: Callable[[], None], repeats: int
     ) -> list[float]: ...
+
+    def scratch(self, size: int) -> torch.Tensor | torch.UntypedStorage:
+        """Bytes that may be dropped as soon as the launches that use them are made."""
+        return torch.empty(size, dtype=torch.uint8, device=self.torch_device)
 
     @property
     def can_wait(self) -> bool:

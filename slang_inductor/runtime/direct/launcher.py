@@ -13,6 +13,7 @@ from slang_inductor.codegen.shader import Shader
 from slang_inductor.program.model import KernelEntry, Policy
 from slang_inductor.runtime.device import DeviceKernel
 from slang_inductor.runtime.direct.device import DirectDevice, Run
+from slang_inductor.runtime.direct.loaded import Loaded
 from slang_inductor.runtime.observer import announce, observers, splitting_batches
 from slang_inductor.tuning.site import Site
 from slang_inductor.tuning.variants import ALIGNED
@@ -20,8 +21,8 @@ from slang_inductor.tuning.variants import ALIGNED
 _Batches = tuple[list[int], list[tuple[Run, list[int], range]]]
 """Which of the kernel's parameters the shader takes; then each launch, its groups and its words."""
 
-REMEMBERED_SIZES = 1024
-_SCRATCH_ALIGNMENT = 256
+_REMEMBERED_SIZES = 1024
+_REMEMBERED_SCHEDULES = 64
 _NO_GROUP = 2**32 - 1
 
 _address_of, _gcd = torch.Tensor.data_ptr, math.gcd
@@ -33,72 +34,53 @@ class Launcher(DeviceKernel):
     def __init__(self, entry: KernelEntry, device: DirectDevice, policy: Policy) -> None:
         super().__init__(entry, device, policy)
         self._runs: dict[tuple, Run] = {}
+        self._loaded: dict[int, Loaded] = {}
 
     def launch(
         self, tensors: tuple[torch.Tensor, ...], sizes: tuple[int, ...], scalars: tuple[Any, ...]
     ) -> None:
         addresses = [*map(_address_of, tensors)]
         aligned = _gcd(WIDEST_ACCESS, *addresses) == WIDEST_ACCESS
-        run = self._runs.get(sizes if aligned else (sizes, self._misaligned(addresses)))
-        if run is None or observers:
-            self._launch_slowly(_DirectSite(self, tensors, sizes, scalars))
-        else:
-            run(addresses, sizes + scalars)
+        key = sizes if aligned else (sizes, self._misaligned(addresses))
+        run = self._runs.get(key)
+        if observers or (run is None and (self.policy.tunes or self.policy.checks)):
+            self._launch_slowly(key, _DirectSite(self, tensors, sizes, scalars))
+            return
+        if run is None:
+            variant = self.variant(sizes, ALIGNED if aligned else self._misaligned(addresses))
+            self._remember(key, run := self.bind(variant.scheduled, sizes))
+        run(addresses, sizes + scalars)
+
+    def _remember(self, key: tuple, run: Run) -> None:
+        if len(self._runs) >= _REMEMBERED_SIZES:
+            self._runs.clear()
+        self._runs[key] = run
 
     def _misaligned(self, addresses: Sequence[int]) -> frozenset[str]:
         pairs = zip(itertools.cycle(self.kernel.buffers), addresses)
         misaligned = frozenset(name for name, address in pairs if address % WIDEST_ACCESS)
         return ALIGNED if self.device.description.serial else misaligned
 
-    def _launch_slowly(self, site: "_DirectSite") -> None:
-        """For new sizes or alignments, and while someone watches. It readies the fast path."""
+    def _launch_slowly(self, key: tuple, site: "_DirectSite") -> None:
+        """While someone watches, tunes or checks. It readies the fast path."""
         sizes, misaligned = site.sizes, self._misaligned(site.addresses)
         variant = self.variant(sizes, misaligned)
         before = variant.scheduled
         with announce(self, variant, site if self.device.can_wait else None):
-            if len(self._runs) == REMEMBERED_SIZES or variant.scheduled is not before:
+            if variant.scheduled is not before:
                 self._runs.clear()
             run = self.bind(variant.scheduled, sizes)
             awaits_tuning = self.policy.tunes and variant.untuned and not self.device.can_wait
             if not (awaits_tuning or self.policy.checks):
-                aligned = _gcd(WIDEST_ACCESS, *site.addresses) == WIDEST_ACCESS
-                self._runs[sizes if aligned else (sizes, misaligned)] = run
+                self._remember(key, run)
             run(site.addresses, site.values)
 
     def bind(self, scheduled: ScheduledKernel, sizes: Sequence[int]) -> Run:
-        kernel, device = self.kernel, self.device
-        known = dict(zip(kernel.sizes, sizes, strict=True))
-        offsets, scratch_bytes = [], 0
-        for scratch in scheduled.scratch:
-            offsets.append(scratch_bytes)
-            scratch_bytes += scratch.size.evaluate(known) * scratch.dtype.itemsize
-            scratch_bytes += -scratch_bytes % _SCRATCH_ALIGNMENT
-
-        buffers = [*kernel.buffers, *(scratch.name for scratch in scheduled.scratch)]
-        numbers = [*kernel.sizes, *(scalar.name for scalar in kernel.scalars)]
-        steps = []
-        for function, dispatch in zip(
-            device.load(scheduled.shaders), scheduled.dispatches, strict=True
-        ):
-            piece, arguments = dispatch.kernel, dispatch.shader.arguments
-            if groups := dispatch.groups.evaluate(known):
-                elements = (piece.rows * piece.row_size).evaluate(known)
-                own_buffers = [*map(buffers.index, arguments.names("address"))]
-                own_numbers = [*map(numbers.index, arguments.names("size", "scalar"))]
-                run = device.bind(function, dispatch, groups, elements)
-                steps.append((run, own_buffers, own_numbers))
-        if len(steps) == 1 and steps[0][1:] == ([*range(len(buffers))], [*range(len(numbers))]):
-            return steps[0][0]
-
-        def run_all(addresses: Sequence[int], values: tuple[Any, ...]) -> None:
-            if offsets:
-                memory = torch.empty(scratch_bytes, dtype=torch.uint8, device=device.torch_device)
-                start = memory.data_ptr()
-                addresses = [*addresses, *(start + offset for offset in offsets)]
-            for run, own_buffers, own_values in steps:
-                run([addresses[at] for at in own_buffers], tuple(values[at] for at in own_values))
-
-        return run_all
+        if (loaded := self._loaded.get(id(scheduled))) is None:
+            if len(self._loaded) == _REMEMBERED_SCHEDULES:
+                self._loaded.clear()
+            loaded = self._loaded[id(scheduled)] = Loaded(self.kernel, scheduled, self.device)
+        return loaded.bind(sizes)
 
 
 class BatchLauncher(Launcher):

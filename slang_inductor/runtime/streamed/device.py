@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+import torch
+
 from slang_inductor.codegen.generate import Dispatch
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError
@@ -20,7 +22,7 @@ DEVICE_TYPE = "slang"
 
 
 class StreamedDevice(DirectDevice):
-    def __init__(self, planned: PlannedDevice, torch_device: Any) -> None:
+    def __init__(self, planned: PlannedDevice, torch_device: torch.device) -> None:
         traits = dataclasses.replace(planned.description, owns_memory=False, shares_memory=True)
         super().__init__(traits, torch_device)
         self.planned, self.name, self.workarounds = planned, planned.name, planned.workarounds
@@ -38,7 +40,7 @@ class StreamedDevice(DirectDevice):
         # A grid that follows the sizes goes into the table, so that one recording serves them all.
         is_fixed = dispatch.groups.constant is not None and not dispatch.shader.arguments.batch
         grid = folded_grid(groups)
-        key = function, is_fixed and grid, dispatch.kernel.checks and dispatch.kernel
+        key = function, is_fixed and grid, dispatch.kernel.checks
         command, packing = self._commands.get(key) or self._commands.setdefault(
             key, _command(function, dispatch, grid if is_fixed else None)
         )
@@ -61,6 +63,9 @@ class StreamedDevice(DirectDevice):
             self.stream.launch(command, arguments + tail)
 
         return run
+
+    def scratch(self, size: int) -> torch.UntypedStorage:
+        return self.memory.storage(size)
 
     def seconds(
         self, run: Callable[[], None], prepare: Callable[[], None], repeats: int

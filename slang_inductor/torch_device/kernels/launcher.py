@@ -8,7 +8,7 @@ import torch
 
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
 from slang_inductor.ir import Range
-from slang_inductor.runtime.direct.launcher import REMEMBERED_SIZES, Launcher
+from slang_inductor.runtime.direct.launcher import Launcher
 from slang_inductor.tuning.variants import ALIGNED, USEFUL_DIVISOR
 
 _SMALLEST_BOUND = 64
@@ -39,8 +39,6 @@ class EagerLauncher(Launcher):
         addresses = [*map(torch._C.TensorBase.data_ptr, tensors)]
         key = sizes, math.gcd(WIDEST_ACCESS, *addresses) == WIDEST_ACCESS
         if (run := self._runs.get(key)) is None:
-            if len(self._runs) >= REMEMBERED_SIZES:
-                self._runs.clear()
             misaligned = ALIGNED if key[1] else frozenset(self.kernel.buffers)
-            run = self._runs[key] = self.bind(self.variant(sizes, misaligned).scheduled, sizes)
+            self._remember(key, run := self.bind(self.variant(sizes, misaligned).scheduled, sizes))
         run(addresses, sizes + scalars)
