@@ -63,7 +63,7 @@ def _is_regular(
 
 @unseen_by_dynamo
 def attend(*args: Any, **kwargs: Any) -> Tensor:
-    sdpa, query, value = _ours(), args[0], args[2]
+    sdpa, query = _ours(), args[0]
     for tensor in (each for each in args if isinstance(each, Tensor)):
         if not layouts.is_ours(tensor):
             raise layouts.mixed_devices(OP, tensor)
@@ -75,4 +75,4 @@ def attend(*args: Any, **kwargs: Any) -> Tensor:
     order = [*range(query.dim())]
     if query.dim() == 4 and 0 < query.stride(1) < query.stride(2):
         order = [0, 2, 1, 3]
-    return sdpa.attend((*query.shape[:-1], value.size(-1)), order, *args, **kwargs)
+    return sdpa.attend(order, *args, **kwargs)

@@ -29,6 +29,7 @@ def mixed_devices(op: object, other: Tensor) -> TargetError:
     )
 
 
+@functools.cache
 def kernels_take(*dtypes: torch.dtype) -> bool:
     has_float64 = streamed.current().description.has_float64
     return all(each in DTYPES and (has_float64 or each is not torch.float64) for each in dtypes)
@@ -52,7 +53,7 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> t
 
 
 def strides_in(shape: Sequence[int], memory_format: torch.memory_format | None) -> tuple[int, ...]:
-    if memory_format in (None, torch.contiguous_format):
+    if memory_format is None or memory_format is torch.contiguous_format:
         return dense_strides(shape)
     return torch.empty(shape, device="meta", memory_format=memory_format).stride()
 

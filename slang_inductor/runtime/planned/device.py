@@ -98,6 +98,11 @@ class PlannedDevice(Device):
             self.trim()
         return result
 
+    def locked(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
+        """`exclusively`, for an action that involves no tensor of torch's side."""
+        self.check_process()
+        return self._lock.take(action, *arguments)
+
     def check_process(self) -> None:
         if os.getpid() != self._process:
             raise TargetError(

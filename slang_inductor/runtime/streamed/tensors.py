@@ -28,7 +28,7 @@ class TensorMemory:
     def storage(self, size: int) -> torch.UntypedStorage:
         if not size:
             return _storage_at(0, self._torch_device, 0)
-        allocation = self._device.exclusively(self._allocate, size)
+        allocation = self._device.locked(self._allocate, size)
         storage = _storage_at(allocation.address, self._torch_device, size)
         # Torch keeps a storage's Python object for as long as any tensor uses it.
         storage._allocation = allocation

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from slang_inductor.dtypes import from_torch
 from slang_inductor.ir import DType
 from slang_inductor.runtime.buffers import span
 from slang_inductor.runtime.streamed import device as streamed
@@ -117,7 +118,16 @@ def copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
 
 
 def _to_copy(source: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor:
-    """ATen would pin the result of a non-blocking copy to the CPU."""
+    """ATen would pin the result of a non-blocking copy to the CPU. A plain cast skips ATen."""
+    options = {name: value for name, value in options.items() if value is not None}
+    dtype = options.get("dtype", source.dtype)
+    if (
+        options.keys() == {"dtype"}
+        and source.is_contiguous()
+        and layouts.kernels_take(dtype, source.dtype)
+    ):
+        _move(result := layouts.empty(source.shape, source.stride(), dtype), source)
+        return result
     return aten._to_copy.default._handle.redispatch_boxed(CPU_KEY, source, **options)
 
 
@@ -131,13 +141,15 @@ def fill(target: Tensor, value: Any) -> Tensor:
         if layouts.is_ours(value):
             return copy(_without_repeats(target), value) if target.numel() else target
         value = value.item()
-    # Torch rounds it, or refuses it, as for any tensor of that dtype.
-    element = torch.full((1,), value, dtype=target.dtype, device="cpu")
-    if target.itemsize > _WIDEST_ELEMENT:
-        return fill(target, element[0].to(layouts.DEVICE))
-    bits = (ctypes.c_char * target.itemsize).from_address(element.data_ptr()).raw
-    number = int.from_bytes(bits, "little", signed=True)
-    maps.apply(_same, (_as_integers(_without_repeats(target)),), (number, DType.INT64))
+    if not layouts.kernels_take(dtype := target.dtype):
+        return fill(target, torch.full((), value, dtype=dtype, device="cpu").to(layouts.DEVICE))
+    if value != 0 and value != 1:  # Torch rounds it, or refuses it, as for any such tensor.
+        value = torch.full((1,), value, dtype=dtype, device="cpu").item()
+    if dtype.is_floating_point:
+        number = value.real, from_torch(dtype).computed
+    else:
+        number = DType.INT64.wrap(int(value.real)), DType.INT64
+    maps.apply(_same, (_without_repeats(target),), number)
     return target
 
 
@@ -179,7 +191,8 @@ def _concatenate(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     strides = layouts.strides_in(shape, _common_format(tensors))
     result, done = layouts.empty(shape, strides, dtype), 0
     for part in parts:
-        copy(layouts.reinterpret(result, part.shape, strides, done * strides[dim]), part)
+        place = layouts.reinterpret(result, part.shape, strides, done * strides[dim])
+        (_move if part.dtype is dtype else copy)(place, part)
         done += part.shape[dim]
     return result
 

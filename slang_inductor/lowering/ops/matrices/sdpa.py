@@ -111,7 +111,6 @@ def is_covered(
 
 
 def attend(
-    shape: Sequence[int],
     order: Sequence[int],
     query: Tensor,
     key: Tensor,
@@ -123,10 +122,7 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """The result has that shape, and that order of dimensions in memory."""
-    query = query.expand(*shape[:-2], *query.shape[-2:])
-    own = 3 if enable_gqa else 2
-    key, value = (x.expand(*shape[:-own], *x.shape[-own:]) for x in (key, value))
+    """The operands must not broadcast. The result has that order of dimensions in memory."""
     seed = torch.randint(2**62, (1,), device=query.device) if dropout_p else None
     scale = int(query.size(-1)) ** -0.5 if scale is None else scale
     attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
@@ -135,8 +131,15 @@ def attend(
     return result
 
 
-def order_of(like: Tensor) -> list[int]:
-    return sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
+def _attend_like(
+    like: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
+) -> Tensor:
+    """`like` is ATen's result, whose strides the rest of the graph counts on."""
+    query = query.expand(*like.shape[:-2], *query.shape[-2:])
+    own = 3 if named.get("enable_gqa") else 2
+    key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
+    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
+    return attend(order, query, key, value, *rest, **named)
 
 
 def stand_in(request: Request) -> Callable[..., Any]:
@@ -147,7 +150,6 @@ def stand_in(request: Request) -> Callable[..., Any]:
         with disable_proxy_modes_tracing() if is_ours else contextlib.nullcontext():
             atens = original(*args, **kwargs)
         refusals.check_attention(*args, **kwargs)
-        # The rest of the graph counts on the strides of ATen's result.
-        return attend(atens.shape, order_of(atens), *args, **kwargs) if is_ours else atens
+        return _attend_like(atens, *args, **kwargs) if is_ours else atens
 
     return kernel

@@ -1,0 +1,1 @@
+"""Chat, training and eager ops on the slang device, beside their rivals."""

@@ -1,0 +1,59 @@
+"""The same model's shape under llama.cpp's Vulkan backend. Needs `llama-bench` and `gguf`."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from bench.own_device import chat
+from bench.own_device.common import Trial
+
+
+def _write(path: Path, small: bool) -> None:
+    import gguf
+
+    layers, width, inner, heads, shared, words = chat.shape(small).values()
+    writer, draws = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_context_length(8192)
+    writer.add_block_count(layers)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(inner)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(shared)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_vocab_size(words)
+    writer.add_tokenizer_model("none")
+    keys = width // heads * shared
+    matrices = {"token_embd": (words, width)}
+    norms = ["output_norm"]
+    for layer in range(layers):
+        parts = {"attn_q": width, "attn_k": keys, "attn_v": keys, "attn_output": width}
+        parts |= {"ffn_gate": inner, "ffn_up": inner}
+        matrices |= {f"blk.{layer}.{name}": (rows, width) for name, rows in parts.items()}
+        matrices[f"blk.{layer}.ffn_down"] = width, inner
+        norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
+    pattern = draws.normal(0, 0.02, 1_000_003).astype(np.float16)
+    for name, shape in matrices.items():
+        writer.add_tensor(f"{name}.weight", np.resize(pattern, shape))
+    for name in norms:
+        writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def token(where: str, small: bool) -> Trial:
+    """The faster of its two kinds of attention. The first of each one's runs is left out."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(model := Path(folder, "model.gguf"), small)
+        yield None
+        sizes = "-p", "0", "-n", str(chat.TOKENS), "-d", str(chat.depth(small)), "-r", "5"
+        command = "llama-bench", "-m", str(model), *sizes, "-ngl", "99", "-fa", "0,1", "-o", "json"
+        runs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    nanoseconds = min(statistics.median(run["samples_ns"][1:]) for run in runs)
+    described = {name: runs[0][name] for name in ("gpu_info", "backends", "build_number")}
+    yield described | {"ms": nanoseconds / 1e6 / chat.TOKENS}
