@@ -44,6 +44,10 @@ class Slot(NamedTuple):
         return itertools.product(*map(range, self.numbers.shape))
 
 
+ITS_VALUES = "values"
+"""The variant of a forward derivative that gives the values which it computes on the way."""
+
+
 class Adapter:
     """A module called `name`, with a function of that name.
 
@@ -61,6 +65,8 @@ class Adapter:
         identity = digest(sources.digest, signature, *filter(None, [variant]))
         self.name = f"{self.title}_{identity[:12]}"
         self.operands, self.results = _slots(signature, mode)
+        if variant == ITS_VALUES:
+            self.results = _slots(signature, "value")[1]
         self.views = tuple(slot for slot in (*self.operands, *self.results) if slot.is_view)
         self.inputs, self.outputs = _variables(self.operands, "in"), _variables(self.results, "r")
         """The names of the components of each slot that is no view."""
@@ -100,7 +106,7 @@ class Adapter:
     def _tailored_texts(self) -> list[str] | None:
         """They are made without expanding macros, so Slang may reject them. Then we do without."""
         sources, trial = self.sources, f"{self.name}_trial"
-        if texts := sources.tailored(self.signature.call, self.mode == "backward"):
+        if texts := sources.tailored(self.signature.call, self.mode):
             workspace.offer(trial, lambda: sources.files(trial, "", texts), sources.flags)
         return texts if texts and slang.accepts(trial) else None
 
@@ -175,6 +181,8 @@ class _Body:
         line(f"{receiver} = {call};" if receiver else f"{call};")
         for at in pairs:
             line(f"derivative{at}_ = pair{at}_.d;")
+            if mode == "forward":
+                line(f"value{at}_ = pair{at}_.p;")
         for slot, names in self._outputs.items():
             for place, name in zip(self._places(slot), names, strict=True):
                 line(f"{name} = {slot.numbers.carrier}({place});")

@@ -33,6 +33,8 @@ class Finding(enum.Enum):
     WRONG = enum.auto()
     BROKEN = enum.auto()
     """It does not compile, though forward mode does."""
+    MISCOMPILED = enum.auto()
+    """Forward mode does not even reach the function's own values, so neither mode will do."""
 
 
 @contextlib.contextmanager

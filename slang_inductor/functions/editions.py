@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from slang_inductor.functions import loops
+from slang_inductor.functions import loops, updates
 from slang_inductor.functions.outline import Declaration, Outline
 
 # Slang takes about a millisecond and 100 KB for each function, whether it is called or not.
@@ -27,18 +27,18 @@ def without_entry_points(text: str) -> str:
     return _ATTRIBUTES.sub(demoted, text) if _OF_AN_ENTRY_POINT.search(text) else text
 
 
-def tailored(
-    texts: Sequence[str], outline: Outline, words: Iterable[str], for_reverse: bool
-) -> list[str]:
+def tailored(texts: Sequence[str], outline: Outline, words: Iterable[str], mode: str) -> list[str]:
     """Without the functions that those words do not lead to. Lines keep their numbers."""
     words = set(words)
     needless = outline.needless_for(words)
     edits: dict[Declaration, str] = {}
     if len(needless) >= _WORTH_LEAVING_OUT:
         edits = {each: "\n" * texts[each.file][each.span].count("\n") for each in needless}
-    for each in outline.reached_from(words) if for_reverse else ():
+    writers = set() if mode == "value" else updates.writing_functions(texts)
+    for each in () if mode == "value" else outline.reached_from(words):
         if any("Differentiable" in word or word in outline.macros for word in each.words):
-            edits[each] = loops.repaired(texts[each.file][each.span])
+            text = updates.settled(texts[each.file][each.span], writers)
+            edits[each] = loops.repaired(text) if mode == "backward" else text
 
     pieces: list[list[str]] = [[] for _ in texts]
     done = [0] * len(texts)

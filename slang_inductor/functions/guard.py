@@ -11,16 +11,21 @@ import torch
 from slang_inductor.errors import CompileError, SlangError, UnsupportedError
 from slang_inductor.functions import comparison, eager, sweeps
 from slang_inductor.functions.access import threads_talk
-from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions.adapters import ITS_VALUES, Adapter
 from slang_inductor.functions.comparison import Finding, Subject, Tensors
+from slang_inductor.functions.statements import BRANCHES
+from slang_inductor.functions.tokens import Tokens
 
 _log = logging.getLogger(__name__)
 
 _POINTS, _MOST_ROWS = 16, 2048
+_LEAST_ERROR = 1e-2
 TRIES = 3
 """How many calls may show nothing, before a derivative is left unchecked."""
 # With these a user says what the derivative is, and forward mode need not agree.
 _USERS_OWN = re.compile(r"BackwardDerivative|__func_extension|(load|store)Once|\.\s*diff\b")
+# What `updates.py` steers around may remain where a part of a variable is written.
+_WRITES_A_PART = re.compile(r"(\.\s*\w+|\])\s*[-+*/]?=(?!=)|\bmutating\b")
 
 
 def is_slangs_own(adapter: Adapter) -> bool:
@@ -62,7 +67,16 @@ class Guard:
             self._tries[key] += 1
             if finding is not Finding.UNKNOWN or self._tries[key] >= TRIES:
                 self._settle(key, finding)
-        return self._findings.get(key, Finding.UNKNOWN)
+        return self._known(key)
+
+    def _known(self, key: tuple[str, torch.device]) -> Finding:
+        if (finding := self._findings.get(key, Finding.UNKNOWN)) is Finding.MISCOMPILED:
+            raise UnsupportedError(
+                f"Slang's derivatives of {self.value.signature.name} are wrong: they compute other "
+                "values than the function does. Where it writes a part of a variable near a branch "
+                "or a loop, assign the whole variable instead, or write a [BackwardDerivative]."
+            )
+        return finding
 
     def run_backward(
         self, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
@@ -81,9 +95,9 @@ class Guard:
         if key not in self._findings and comparison.can_wait_for(device):
             with comparison.unobserved():
                 finding = self._check(target, _drawn(self.value, device))
-            if self._calls_for_forward_mode(finding):
+            if self._calls_for_forward_mode(finding) or finding is Finding.MISCOMPILED:
                 self._settle(key, finding)
-        return self._adapter_for(self._findings.get(key, Finding.UNKNOWN))
+        return self._adapter_for(self._known(key))
 
     def _calls_for_forward_mode(self, finding: Finding) -> bool:
         """A suspicion is enough where that costs little."""
@@ -111,7 +125,8 @@ class Guard:
             try:
                 if not math.prod(eager.batch_shape(self.value, operands)):
                     return Finding.UNKNOWN
-                return _Calls(self, target, operands).finding()
+                calls = _Calls(self, target, operands)
+                return Finding.MISCOMPILED if calls.loses_its_values() else calls.finding()
             except _ReverseFailed:
                 return Finding.BROKEN
             except (SlangError, torch.OutOfMemoryError):
@@ -162,6 +177,22 @@ class _Calls(Subject):
         ]
         inputs = [self._operands[at] for at in self._varied]
         super().__init__(inputs, self._rows_in_all if guard.sweeps else 1, has_halves(guard.value))
+
+    def loses_its_values(self) -> bool:
+        value = self._guard.value
+        code = " ".join(value.sources.code_behind(value.signature.call))
+        branches = not BRANCHES.isdisjoint(Tokens(code))
+        if not (branches and _WRITES_A_PART.search(code)) or "ForwardDerivative" in code:
+            return False
+        of_forward = Adapter(value.sources, value.signature, "forward", ITS_VALUES)
+        own = self._run(value, self._inputs)
+        found = self._run(of_forward, self._inputs, [*map(torch.zeros_like, self._inputs)])
+        share = _LEAST_ERROR * self._coarseness
+        return any(
+            bool(((a - b).abs() > share * (a.abs() + a.nan_to_num(0, 0, 0).abs().mean())).any())
+            for a, b in zip(own, found, strict=True)
+            if a.is_floating_point()
+        )
 
     def masks(self) -> Iterator[Sequence[torch.Tensor | bool]]:
         if not self._widths:

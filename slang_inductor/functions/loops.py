@@ -20,7 +20,6 @@ from slang_inductor.functions import statements
 from slang_inductor.functions.statements import Loop, Variable, Variables, is_argument, is_assigned
 from slang_inductor.functions.tokens import Tokens
 
-_BRANCHES = {"if", "switch", "?", "&&", "||", "for", "while"}
 _FROM_A_LITERAL = re.compile(r"(?:\w+ )?(\w+) = (?:- )?\d\w*")
 _COUNTS_UP = re.compile(
     r"for \( \w+ (\w+) = \d+ ; \1 (?P<sign><=?) (?P<end>\w+) ; (\1 \+\+|\+\+ \1|\1 \+= \d+)"
@@ -55,7 +54,7 @@ def _beginnings(tokens: Tokens) -> Iterator[_Edit]:
         if word in ("Differentiable", "BackwardDifferentiable") and tokens.at(at - 1) in "[,":
             opening = tokens.next_of(tokens.around[at] or 0, "{", ";")
             body = set(tokens[opening : tokens.partner.get(opening, 0)])
-            if body & _BRANCHES and not body & {"__intrinsic_asm", "__target_switch"}:
+            if body & statements.BRANCHES and not body & {"__intrinsic_asm", "__target_switch"}:
                 yield _Edit(tokens.end(opening), -1, tokens.end(opening), " begin_();")
 
 

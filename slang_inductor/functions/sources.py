@@ -113,10 +113,10 @@ class Sources:
         own = (each for each in reached if each.file not in foreign)
         return [code_of(self._texts[each.file][each.span]) for each in own]
 
-    def tailored(self, function: str, for_reverse: bool) -> list[str] | None:
+    def tailored(self, function: str, mode: str) -> list[str] | None:
         """Other texts for `files`, or None if there is nothing to change."""
         words = re.findall(r"\w+", function)
-        texts = editions.tailored(self._texts, self._outline, words, for_reverse)
+        texts = editions.tailored(self._texts, self._outline, words, mode)
         return None if texts == self._texts else texts
 
     def _add(self, text: str, path: Path | None, kind: _Kind, owner: int) -> None:

@@ -11,7 +11,8 @@ _LOOPS = ("for", "while", "do")
 _NOT_TYPES = {"return", "else", "do", "case", "break", "no_diff", "is", "as", "throw", "try"}
 _NOT_SCALARS = re.compile(r"(float|half|double|u?int|bool)[1-4](x\d)?|bool|\w*TensorView")
 _TYPES_WITH_FIELDS = {"struct", "class", "extension", "interface"}
-_CHANGES = {"=", "++", "--", "+=", "-=", "*=", "/=", "%="}
+BRANCHES = {"if", "switch", "?", "&&", "||", "for", "while"}
+CHANGES = {"=", "++", "--", "+=", "-=", "*=", "/=", "%="}
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Variable:
     """False for a constant, and for what is plainly no scalar."""
     is_counter: bool
     """Whether the head of a `for` declares it."""
+    has_derivative: bool
+    """False for a constant, a view, and what is marked `no_diff`."""
 
 
 Variables = dict[str, list[Variable]]
@@ -51,7 +54,7 @@ def loops(tokens: Tokens) -> Iterator[Loop]:
 
 def is_assigned(tokens: Tokens, at: int) -> bool:
     before, after = tokens.at(at - 1), tokens.at(at + 1)
-    return before not in (".", "->", "::") and (after in _CHANGES or before in ("++", "--"))
+    return before not in (".", "->", "::") and (after in CHANGES or before in ("++", "--"))
 
 
 def is_argument(tokens: Tokens, at: int) -> bool:
@@ -96,12 +99,14 @@ def _last_of_statement(tokens: Tokens, at: int) -> int:
             return tokens.next_of(at, ";")
 
 
-def variables(tokens: Tokens) -> Variables:
+def variables(tokens: Tokens, with_arrays: bool = False) -> Variables:
     """The parameters and locals whose type is one word. An inner one comes after an outer."""
     found = collections.defaultdict(list)
     for at in range(1, len(tokens) - 1):
         kind, name, after = tokens[at - 1 : at + 2]
-        if not (kind.isidentifier() and name.isidentifier() and after in ("=", ";", ",", ")", ":")):
+        ends_a_name = after in ("=", ";", ",", ")", ":") or (with_arrays and after == "[")
+        is_type = kind.isidentifier() or (with_arrays and _ends_a_type(tokens, at - 1))
+        if not (is_type and name.isidentifier() and ends_a_name):
             continue
         if kind in _NOT_TYPES or (opening := tokens.around[at]) not in tokens.partner:
             continue
@@ -115,16 +120,35 @@ def variables(tokens: Tokens) -> Variables:
             is_block = tokens[opening] == "{"
             last = tokens.partner[opening] if is_block else _last_of_statement(tokens, opening - 1)
             names += [n + 1 for n in tokens.level(at, tokens.next_of(at, ";")) if tokens[n] == ","]
-        is_constant = not {"let", "const", "constexpr", "static"}.isdisjoint(_modifiers(tokens, at))
+        modifiers = {*_modifiers(tokens, at)}
+        is_constant = not modifiers.isdisjoint(("let", "const", "constexpr", "static"))
+        has_derivative = not (is_constant or "no_diff" in modifiers or "TensorView" in kind)
         may_matter = not (is_constant or _NOT_SCALARS.fullmatch(kind))
         for each in names:
-            found[tokens.at(each)].append(Variable(range(each, last + 1), may_matter, is_counter))
+            found[tokens.at(each)].append(
+                Variable(range(each, last + 1), may_matter, is_counter, has_derivative)
+            )
     return found
 
 
+def _ends_a_type(tokens: Tokens, at: int) -> bool:
+    """As in `float[4]` and `vector<float, 3>`."""
+    if tokens[at] == "]":
+        return tokens.at(tokens.partner.get(at, 0) - 1).isidentifier()
+    return tokens[at] == ">" and not {"vector", "matrix", "Array"}.isdisjoint(
+        _modifiers(tokens, at)
+    )
+
+
 def _modifiers(tokens: Tokens, name: int) -> Iterator[str]:
-    while (word := tokens.at(name := name - 1)).isidentifier():
-        yield word
+    """The words before a name, back to the start of its declaration."""
+    depth = int(tokens[name] == ">")
+    while (word := tokens.at(name := name - 1)) not in ("", ";", "{", "}", "(", ")"):
+        depth += (word in ("]", ">")) - (word in ("[", "<"))
+        if word.isidentifier():
+            yield word
+        elif not depth and word not in ("[", "<"):
+            return
 
 
 def _is_a_types_block(tokens: Tokens, opening: int) -> bool:

@@ -1,4 +1,4 @@
-// What `functions/loops.py` puts around users' loops. None of it changes a value.
+// What `functions/loops.py` and `updates.py` put into users' code. None of it changes a value.
 implementing users;
 
 #define REAL __BuiltinFloatingPointType
@@ -27,3 +27,15 @@ void needBackward<T : __BuiltinIntegerType>(T first) {}
 
 // Slang broadcasts a parameter after a function's first instruction, and crashes if it branches.
 [__unsafeForceInlineEarly] [Differentiable] public void begin_() { need(0); }
+
+// After a write to a part of a variable.
+[__readNone] [PreferRecompute] [Differentiable] T passedOn<T : IDifferentiable>(T x) { return x; }
+
+[__unsafeForceInlineEarly] [Differentiable] public void settle_<T : IDifferentiable>(inout T x) { x = passedOn(x); }
+[__unsafeForceInlineEarly] [Differentiable] public void settle_<T>(no_diff T other) {}
+
+[__unsafeForceInlineEarly] [Differentiable]
+public void settleVector_<T : REAL, let N : int>(inout vector<T, N> x) { x = passedOn(x); }
+[__unsafeForceInlineEarly] [Differentiable]
+public void settleVector_<T : REAL, let M : int, let N : int>(inout matrix<T, M, N> x) { x = passedOn(x); }
+[__unsafeForceInlineEarly] [Differentiable] public void settleVector_<T>(no_diff T other) {}

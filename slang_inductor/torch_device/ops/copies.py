@@ -1,6 +1,5 @@
 """Copies and casts: to the device, from it, and within it."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
