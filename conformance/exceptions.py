@@ -35,6 +35,7 @@ _ROUNDING = {
         "nn.functional.binary_cross_entropy_with_logits float16",
     ],
     "it has several steps, and fusion rounds only some of them to 16 bits; eager rounds each": [
+        "addr bfloat16",
         "addr float16",
         "diff bfloat16",
         "nn.functional.conv1d bfloat16",
@@ -43,6 +44,7 @@ _ROUNDING = {
         "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",
         "nn.functional.kl_div float16",
+        "nn.functional.linear_cross_entropy.chunked_none float16",
         "nn.functional.triplet_margin_loss float16",
         "nn.functional.triplet_margin_with_distance_loss float16",
     ],

@@ -86,7 +86,9 @@ def test_doctor_names_each_target_and_each_cure(cpu):
 def test_the_demo_matches_eager(cpu):
     present("vulkan")
     output = run_python("-m", "slang_inductor", "demo", COLUMNS="150")
-    assert "slang_gelu" in output and re.search(r"vulkan \(CPU tensors\) .* \de-\d\d", output)
+    assert "slang_gelu" in output
+    for tensors in ("CPU", "slang"):
+        assert re.search(rf"vulkan \({tensors} tensors\) .* \de-\d\d", output)
 
 
 PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}

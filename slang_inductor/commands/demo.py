@@ -1,8 +1,10 @@
 """Trains a small transformer on each target that is present, beside eager."""
 
 import copy
+import dataclasses
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +16,7 @@ from slang_inductor.backend import backend
 from slang_inductor.commands.doctor import Availability, examine_all
 from slang_inductor.report.collect import Collector
 from slang_inductor.runtime.observer import observing
+from slang_inductor.torch_device import registration
 
 _VOCABULARY, _WIDTH, _HEADS, _LENGTH, _BATCH = 64, 64, 4, 32, 8
 _STEPS = 10
@@ -73,11 +76,13 @@ def _compare(finding: Availability, console: Console, table: Table) -> bool:
     """Adds a row, and returns whether the target matched eager."""
     torch.manual_seed(0)
     model = _Transformer().to(finding.tensors)
-    twin = copy.deepcopy(model)
+    # Eager ops on the slang device are our kernels too, so there the reference is the CPU.
+    reference = "cuda" if finding.tensors == "cuda" else "cpu"
+    twin = copy.deepcopy(model).to(reference)
     # Each row counts upwards, which is quick to learn.
     tokens = (torch.randint(_VOCABULARY, (_BATCH, 1)) + torch.arange(_LENGTH + 1)) % _VOCABULARY
+    expected, eager_seconds = _train(twin, twin, tokens.to(reference))
     tokens = tokens.to(finding.tensors)
-    expected, eager_seconds = _train(twin, twin, tokens)
     compiled = torch.compile(model, backend=backend, options={"target": finding.target})
     losses, seconds = _train(model, compiled, tokens)
     with observing(Collector()) as collector:
@@ -100,6 +105,16 @@ def _compare(finding: Availability, console: Console, table: Table) -> bool:
     return bool(kernels) and error < _ERROR_BOUND
 
 
+def _with_the_own_device(findings: list[Availability]) -> Iterator[Availability]:
+    """It comes last, since no backward runs on CUDA once it is registered."""
+    yield from findings
+    for finding in findings:
+        if finding.device and (finding.target, finding.tensors) == ("vulkan", "cpu"):
+            with warnings.catch_warnings(action="ignore"):
+                own = registration.device()
+            yield dataclasses.replace(finding, tensors=own.type)
+
+
 def run() -> bool:
     """Fails if no target is present, or if one differs from eager."""
     console = Console(markup=False, highlight=False)
@@ -107,7 +122,7 @@ def run() -> bool:
         "target", "kernels", "loss", "error against eager", "first step s", "step ms", "eager ms"
     )
     matched = []
-    for finding in examine_all():
+    for finding in _with_the_own_device([*examine_all()]):
         if finding.device:
             console.print(f"{finding}: compiling for {finding.device.name}")
             matched.append(_compare(finding, console, table))

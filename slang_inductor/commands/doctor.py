@@ -27,7 +27,8 @@ class Availability:
     problem: str = ""
 
     def __str__(self) -> str:
-        return f"{self.target} ({self.tensors.upper()} tensors)"
+        kind = self.tensors if self.tensors == "slang" else self.tensors.upper()
+        return f"{self.target} ({kind} tensors)"
 
 
 def examine(target: str, tensors: str) -> Availability:

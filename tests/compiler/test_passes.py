@@ -280,3 +280,16 @@ def test_users_passes_run_and_an_unread_one_is_named(cpu):
     with pytest.warns(UserWarning, match="b2b_gemm_pass has no effect"):
         cpu.check(lambda x: x + 1, whole(3), b2b_gemm_pass=True, **passes)
     assert seen == [*stages]
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_fused_attention_keeps_a_row_of_nan(cpu, trains):
+    def attend(query, key, value):
+        return (query @ key.transpose(-2, -1) / 4.0).softmax(-1) @ value
+
+    query, key, value = (torch.randn(2, 2, 4, 8) for _ in range(3))
+    query[0, 0, 1, 2], key[1, 1, :, 0] = float("nan"), float("nan")
+    with cpu.proving(["attention"]) as report:
+        actual = cpu.compile(attend)(*(x.requires_grad_(trains) for x in (query, key, value)))
+    assert report.fallbacks
+    torch.testing.assert_close(actual, attend(query, key, value), equal_nan=True)

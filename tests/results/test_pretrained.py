@@ -2,6 +2,7 @@
 
 import copy
 import runpy
+import subprocess
 import sys
 
 import pytest
@@ -98,3 +99,17 @@ def test_resnet18_gradients(target, resnet, dtype, bound):
         return torch.nn.functional.cross_entropy(model(images.to(dtype)), labels)
 
     assert_same_gradients(target, model.to(dtype).train(), loss_of, bound)
+
+
+@pytest.mark.parametrize(
+    ("example", "flags", "expected"),
+    [
+        ("chat", ["--tokens=12", "What is the capital of France?"], "Paris"),
+        ("fine_tune", ["--eager"], "Slang runs my kernels"),
+    ],
+)
+def test_an_example_on_the_slang_device(example, flags, expected):
+    present("vulkan")
+    command = [sys.executable, ROOT / f"examples/{example}.py", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert expected in done.stdout and "runs on the CPU" not in done.stderr

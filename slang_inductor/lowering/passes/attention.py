@@ -4,6 +4,7 @@ Inductor's patterns match the ops alone, and not the axes, orders and constants 
 So the pattern's own function is traced again on the operands, and the two must agree in everything.
 """
 
+import contextlib
 import functools
 import inspect
 import math
@@ -23,6 +24,7 @@ from torch._inductor.pattern_matcher import (
 )
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from slang_inductor.lowering.passes import sharing
@@ -56,10 +58,21 @@ def _patterns(input_device: torch.device | None) -> PatternMatcherPass:
             ours = {
                 "pass_dicts": patterns,
                 "extra_check": functools.partial(_is_the_same, given),
-                "replace_fn": _with_nan_for_hidden_rows(given["replace_fn"]),
+                "replace_fn": _with_nan_for_hidden_rows(_KeepingNan()(given["replace_fn"])),
             }
             gen_register_replacement(name, **given | ours)
     return patterns
+
+
+class _KeepingNan(TorchFunctionMode, contextlib.ContextDecorator):
+    """On the CPU, ATen takes a row whose scores are all NaN for a masked one, and gives zeros."""
+
+    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **kwargs or {})
+        if op is not aten.scaled_dot_product_attention or not result.is_cpu:
+            return result
+        query, key = (each.detach().isfinite().all(-1, keepdim=True) for each in args[:2])
+        return result * torch.where(query & key.any(-2, keepdim=True), 1, math.nan).to(result.dtype)
 
 
 def _with_nan_for_hidden_rows(attend: Callable[..., Any]) -> Callable[..., Any]:

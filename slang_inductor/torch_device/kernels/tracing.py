@@ -3,7 +3,7 @@
 import logging
 import operator
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
@@ -29,6 +29,9 @@ from slang_inductor.torch_device.kernels.signatures import Signature, TensorForm
 _log = logging.getLogger(__name__)
 _CPU = torch.device("cpu")
 _SETTINGS = {"fx_graph_cache": False, "size_asserts": False, "alignment_asserts": False}
+# A thread of its own has none of the modes and dispatch keys that surround a kernel. It must not
+# end, since torch 2.11 frees a stand-in for CUDA with the first thread that made fake tensors.
+_tracer = ThreadPoolExecutor(1, "slang-tracer")
 
 
 class _Done(BaseException):
@@ -41,9 +44,12 @@ def is_compiling_here() -> bool:
 
 
 def lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lowered:
-    """On a new thread, which has none of the modes and dispatch keys that surround a kernel."""
-    with compile_lock, ThreadPoolExecutor(1, "slang-tracer") as thread:
-        return thread.submit(_lower, op, signature, numbers).result()
+    with compile_lock:
+        lowering = _tracer.submit(_lower, op, signature, numbers)
+        try:
+            return lowering.result()
+        finally:
+            wait([lowering])  # After an interrupt, too, the lock is for as long as it runs.
 
 
 def _lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lowered:
