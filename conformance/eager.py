@@ -5,6 +5,7 @@ run too. A case `NAME errors` has the inputs that eager refuses, each of which m
 """
 
 import contextlib
+import dataclasses
 import random
 import re
 from collections.abc import Callable, Iterator
@@ -146,6 +147,10 @@ def _judge_samples(case: str, settings: Settings) -> Iterator[Verdict]:
     draws = random.Random(f"{settings.seed} {case}")
     for sample in draws.sample(samples, min(settings.samples, len(samples))):
         arguments = (sample.input, *sample.args), sample.kwargs
+        if hasattr(options := sample.kwargs.get("options"), "acc_dtype") and dtype.itemsize == 2:
+            # Left to itself, torch sums in 32 bits on the CPU and in 16 on a device new to it.
+            same = dataclasses.replace(options, acc_policy="accurate", acc_dtype=torch.float32)
+            sample.kwargs["options"] = same
         leaves = pytree.tree_leaves(arguments)
         if any(torch.is_tensor(each) and each.layout != torch.strided for each in leaves):
             yield Verdict("skipped", "the device has no sparse tensors")

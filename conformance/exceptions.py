@@ -44,7 +44,6 @@ _ROUNDING = {
         "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",
         "nn.functional.kl_div float16",
-        "nn.functional.linear_cross_entropy.chunked_none float16",
         "nn.functional.triplet_margin_loss float16",
         "nn.functional.triplet_margin_with_distance_loss float16",
     ],

@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from support import ROOT, run_python
+from support import ROOT, present, run_python
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +30,12 @@ def test_a_slice(target, tmp_path, flags):
     conformance(target, tmp_path / "log", *flags)
     found = outcomes(tmp_path / "log")
     assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 5
+
+
+def test_a_slice_of_eager_ops_on_the_slang_device(tmp_path):
+    conformance(present("vulkan"), tmp_path / "log", "eager", "--samples=1", "--slice=30")
+    found = outcomes(tmp_path / "log")
+    assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 10
 
 
 def test_a_family_has_a_case_for_each_sample(cpu, tmp_path):
