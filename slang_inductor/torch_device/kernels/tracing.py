@@ -2,6 +2,7 @@
 
 import logging
 import operator
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
@@ -31,7 +32,8 @@ _CPU = torch.device("cpu")
 _SETTINGS = {"fx_graph_cache": False, "size_asserts": False, "alignment_asserts": False}
 # A thread of its own has none of the modes and dispatch keys that surround a kernel. It must not
 # end, since torch 2.11 frees a stand-in for CUDA with the first thread that made fake tensors.
-_tracer = ThreadPoolExecutor(1, "slang-tracer")
+_TRACER = "slang-tracer"
+_tracer = ThreadPoolExecutor(1, _TRACER)
 
 
 class _Done(BaseException):
@@ -40,7 +42,8 @@ class _Done(BaseException):
 
 def is_compiling_here() -> bool:
     """Inductor runs a few ops for real, and cannot start afresh in the middle of a graph."""
-    return bool(compile_lock._is_owned())  # type: ignore[attr-defined]
+    is_tracer = threading.current_thread().name.startswith(_TRACER)
+    return is_tracer or compile_lock._is_owned()  # type: ignore[attr-defined]
 
 
 def lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lowered:
