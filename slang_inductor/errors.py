@@ -43,3 +43,7 @@ class KernelAssertionError(SlangError):
 
 class KernelIndexError(KernelAssertionError, IndexError):
     """A kernel met an index outside its tensor."""
+
+
+class CpuFallbackWarning(UserWarning):
+    """An op on the slang device's tensors ran on the CPU."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
+from slang_inductor.errors import CpuFallbackWarning
 from slang_inductor.stats import totals
 from slang_inductor.torch_device import generator, layouts
 from slang_inductor.torch_device.dispatch import Declined, overloads, unseen_by_dynamo
@@ -31,10 +32,6 @@ _NO_KERNEL = "the slang device has no kernel for it"
 
 _named: set[str] = set()
 _drawing = threading.Lock()
-
-
-class CpuFallbackWarning(UserWarning):
-    pass
 
 
 def count(name: str, reason: str) -> None:
