@@ -60,6 +60,7 @@ def _or_on_the_cpu(op: OpOverload, kernel: OpKernel) -> OpKernel:
 
 def install() -> None:
     patching.apply(patches.PATCHES)
+    torch.utils.rename_privateuse1_backend(DEVICE_TYPE)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     torch._register_device_module(DEVICE_TYPE, module)
     torch._C._acc.register_python_privateuseone_hook(_hooks)

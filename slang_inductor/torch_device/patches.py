@@ -1,6 +1,6 @@
 """The patches that a device in Python needs, where torch would ask a C++ hook that it lacks.
 
-They come with `device()`, and leave the tensors of other devices as they were.
+They come with `device()`, which makes it torch's accelerator.
 """
 
 from collections.abc import Callable
@@ -44,6 +44,11 @@ def _empty_storage(_: Original, storage: torch.UntypedStorage) -> torch.UntypedS
 def _print_values(original: Original, tensor: torch.Tensor, indent: int) -> str:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
     return original(tensor.detach().cpu() if is_plain else tensor, indent)
+
+
+def _on_this_thread(original: Original, *args: Any, **kwargs: Any) -> Any:
+    with torch.autograd.set_multithreading_enabled(False):
+        return original(*args, **kwargs)
 
 
 def _memory_statistics(device: int) -> dict[str, Any]:
@@ -107,6 +112,14 @@ PATCHES = [
         "Printing would run a dozen ops on the device, and read each element on its own.",
     ),
     Patch("torch._C:_accelerator_getStream", _current_stream, "Its `synchronize` would not wait."),
+    *(
+        Patch(
+            f"{home}:_engine_run_backward",
+            _on_this_thread,
+            "Autograd has no thread for a device that was registered after its first backward.",
+        )
+        for home in ("torch.autograd", "torch.autograd.graph")
+    ),
     *(
         Patch(
             f"torch._C:_accelerator_{name}",

@@ -10,6 +10,7 @@ from slang_inductor.options import parse
 from slang_inductor.runtime.devices import open_device, own_device
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.streamed import device as streamed
+from slang_inductor.torch_device import installation, layouts
 
 _UNNAMED = "privateuseone"
 _registering = threading.Lock()
@@ -47,10 +48,6 @@ def _register(choice: str | None) -> None:
             "backward on CUDA tensors in this process.",
             stacklevel=3,
         )
-    torch.utils.rename_privateuse1_backend(streamed.DEVICE_TYPE)
-    opened = streamed.StreamedDevice(planned, torch.device(streamed.DEVICE_TYPE, 0))
-    # These name the device as they are imported.
-    from slang_inductor.torch_device import installation
-
+    opened = streamed.StreamedDevice(planned, layouts.DEVICE)
     installation.install()
     streamed.opened.append(opened)

@@ -126,13 +126,15 @@ def test_a_lost_device_is_named_by_every_use(device, monkeypatch):
                 use()
 
 
-def test_importing_registers_nothing_and_a_forked_child_is_refused():
+def test_registering_comes_late_and_does_not_survive_a_fork():
     script = """
         import os, torch, warnings, slang_inductor as si
         si.device
         print(hasattr(torch, "slang"), torch._C._get_privateuse1_backend_name())
+        torch.ones(1, requires_grad=True).backward()  # Autograd now has all the threads it will.
         torch.cuda.is_available = lambda: True
         x = torch.ones(3).to(si.device()).add_(1)
+        (x.detach().requires_grad_() * 2).backward(x)
         if not (child := os.fork()):
             for use in (x.cpu, lambda: x.add_(1), lambda: x + 1, si.device):
                 try:

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import heapq
 import itertools
 import weakref
 from collections.abc import Callable
@@ -93,6 +94,7 @@ class Pool:
         self._block_numbers = itertools.count()
         self._gaps = _Gaps()
         # Small ranges wait here for another request of their size, which spares merging them.
+        # The lowest goes first, so that like calls get like places.
         self._spares: dict[int, list[int]] = collections.defaultdict(list)
         self._lent: dict[weakref.ref[Allocation], tuple[int, int]] = {}
         self._returned: list[weakref.ref[Allocation]] = []
@@ -110,7 +112,7 @@ class Pool:
     def allocate(self, size: int) -> Allocation:
         size = aligned(size or 1)
         self.take_back()
-        position = spares.pop() if (spares := self._spares.get(size)) else self._find(size)
+        position = heapq.heappop(spares) if (spares := self._spares.get(size)) else self._find(size)
         number, offset = divmod(position, 1 << _OFFSET_BITS)
         allocation = Allocation(self._blocks[number], range(offset, offset + size))
         # It may be dropped on any thread at any time. This callback runs no Python, so unlike
@@ -139,7 +141,7 @@ class Pool:
                 position, size = lent
                 self.allocated -= size
                 if size < SMALL_BYTES:
-                    self._spares[size].append(position)
+                    heapq.heappush(self._spares[size], position)
                 else:
                     self._gaps.add(position, size)
 

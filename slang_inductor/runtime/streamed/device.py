@@ -15,7 +15,7 @@ from slang_inductor.errors import TargetError
 from slang_inductor.runtime.direct.device import DirectDevice, Run
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.table import folded_grid
-from slang_inductor.runtime.streamed.stream import GRID, Command, Stream
+from slang_inductor.runtime.streamed.stream import GRID, Command, LaunchStream
 from slang_inductor.runtime.streamed.tensors import TensorMemory
 
 DEVICE_TYPE = "slang"
@@ -26,7 +26,7 @@ class StreamedDevice(DirectDevice):
         traits = dataclasses.replace(planned.description, owns_memory=False, shares_memory=True)
         super().__init__(traits, torch_device)
         self.planned, self.name, self.workarounds = planned, planned.name, planned.workarounds
-        self.stream = Stream(planned)
+        self.stream = LaunchStream(planned)
         self.memory = TensorMemory(planned, self.stream, torch_device)
         self._commands: dict[object, tuple[Command, struct.Struct]] = {}
 

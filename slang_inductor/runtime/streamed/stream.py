@@ -12,8 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from slang_inductor.ir import Kernel
 from slang_inductor.runtime.device import failed_check
 from slang_inductor.runtime.planned.device import PlannedDevice
@@ -72,14 +70,13 @@ class _Slot:
         self.checks = []
 
 
-class Stream:
+class LaunchStream:
     def __init__(self, device: PlannedDevice) -> None:
         self._device, self._queue = device, device.queue
         self._queued: list[_Queued] = []
         self._submit_at = _FEWEST_LAUNCHES
         self._in_doubt: tuple[_Slot, list[_Queued]] | None = None
         self._recording = functools.lru_cache(_REMEMBERED_RECORDINGS)(self._record)
-        self._of_backwards = Failures()
         self._table = device.exclusively(device.lasting.allocate, _TABLE_BYTES)
         self._slots = [device.exclusively(self._new_slot) for _ in range(_MOST_IN_FLIGHT)]
         self._turn = 0
@@ -102,9 +99,6 @@ class Stream:
             self._submit_at = min(2 * self._submit_at, _MOST_LAUNCHES)
 
     def _failures(self) -> Failures:
-        """Autograd runs all backwards on one thread of its own, which reads nothing."""
-        if torch._C._current_graph_task_id() >= 0:
-            return self._of_backwards
         return this_thread.caller.failures_on(self)
 
     def synchronize(self) -> None:
@@ -159,7 +153,6 @@ class Stream:
         self._submit_at = _FEWEST_LAUNCHES
         self._device.exclusively(self._report, number)
         self._failures().raise_first()
-        self._of_backwards.raise_first()
 
     def _report(self, number: int) -> None:
         self._queue.retire()

@@ -9,7 +9,7 @@ from slang_inductor.errors import TargetError
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import Block
 from slang_inductor.runtime.planned.memory import SMALL_BYTES, Allocation
-from slang_inductor.runtime.streamed.stream import Stream
+from slang_inductor.runtime.streamed.stream import LaunchStream
 
 _storage_at: Any = torch._C._construct_storage_from_data_pointer
 _bare_tensor = torch._C._acc.create_empty_tensor
@@ -19,7 +19,9 @@ _set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxe
 
 
 class TensorMemory:
-    def __init__(self, device: PlannedDevice, stream: Stream, torch_device: torch.device) -> None:
+    def __init__(
+        self, device: PlannedDevice, stream: LaunchStream, torch_device: torch.device
+    ) -> None:
         self._device, self._torch_device = device, torch_device
         # Small tensors have blocks of their own, so a long-lived one never pins a large block.
         self._small, self._large = device.new_pool(stream.drain), device.new_pool(stream.drain)

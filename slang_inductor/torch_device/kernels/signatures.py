@@ -54,14 +54,14 @@ def form_of(tensor: Tensor, numbers: list[int]) -> TensorForm:
     return TensorForm(tensor.dtype, tuple([1 if n == 1 else OPEN for n in shape]), tuple(kinds))
 
 
-class Signature(NamedTuple):
+class OpSignature(NamedTuple):
     """Lists have become tuples, and tensors their forms."""
 
     arguments: tuple[Any, ...]
     keywords: tuple[tuple[str, Any], ...]
 
 
-def signature_of(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Signature, list[int]]:
+def signature_of(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[OpSignature, list[int]]:
     numbers: list[int] = []
 
     def opened(value: Any) -> Any:
@@ -70,4 +70,4 @@ def signature_of(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Signature
         return tuple(map(opened, value)) if isinstance(value, list | tuple) else value
 
     named = lambda: tuple((name, opened(each)) for name, each in kwargs.items())  # noqa: E731
-    return Signature(opened(args), named()), numbers
+    return OpSignature(opened(args), named()), numbers

@@ -25,7 +25,7 @@ from slang_inductor.program import saving
 from slang_inductor.runtime.devices import target_for
 from slang_inductor.torch_device import dispatch, layouts
 from slang_inductor.torch_device.kernels.lowered import Lowered
-from slang_inductor.torch_device.kernels.signatures import Signature, TensorForm
+from slang_inductor.torch_device.kernels.signatures import OpSignature, TensorForm
 
 _log = logging.getLogger(__name__)
 _CPU = torch.device("cpu")
@@ -46,7 +46,7 @@ def is_compiling_here() -> bool:
     return is_tracer or compile_lock._is_owned()  # type: ignore[attr-defined]
 
 
-def lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lowered:
+def lower(op: OpOverload, signature: OpSignature, numbers: Sequence[int]) -> Lowered:
     with compile_lock:
         lowering = _tracer.submit(_lower, op, signature, numbers)
         try:
@@ -55,7 +55,7 @@ def lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lower
             wait([lowering])  # After an interrupt, too, the lock is for as long as it runs.
 
 
-def _lower(op: OpOverload, signature: Signature, numbers: Sequence[int]) -> Lowered:
+def _lower(op: OpOverload, signature: OpSignature, numbers: Sequence[int]) -> Lowered:
     sizes = ShapeEnv(duck_shape=False)
     symbols = [_symbol(sizes, at, number) for at, number in enumerate(numbers)]
     mode = FakeTensorMode(shape_env=sizes, allow_fallback_kernels=False)
@@ -83,7 +83,7 @@ def _symbol(sizes: ShapeEnv, at: int, number: int) -> Any:
 
 
 def _graph(
-    op: OpOverload, signature: Signature, symbols: Sequence[Any], mode: FakeTensorMode
+    op: OpOverload, signature: OpSignature, symbols: Sequence[Any], mode: FakeTensorMode
 ) -> tuple[torch.fx.GraphModule, list[Any], list[bool]]:
     """Also returns its inputs, and which of the op's results are tensors that it makes."""
     graph, remaining = torch.fx.Graph(), iter(symbols)

@@ -11,7 +11,7 @@ from slang_inductor.torch_device import dispatch, fallback, layouts
 from slang_inductor.torch_device.dispatch import Declined, OpKernel
 from slang_inductor.torch_device.kernels import lowered, maps
 from slang_inductor.torch_device.kernels.lowered import Lowered
-from slang_inductor.torch_device.kernels.signatures import Signature, signature_of
+from slang_inductor.torch_device.kernels.signatures import OpSignature, signature_of
 
 _REDUCTIONS = """sum mean prod amax amin aminmax max min argmax argmin any all var std var_mean
     std_mean linalg_vector_norm cumsum cumprod logcumsumexp _softmax _log_softmax _safe_softmax
@@ -99,7 +99,7 @@ class TracedOp:
         found = next((each for each in known if each.serves(numbers)), None)
         return found or self._lower(name, signature, numbers), numbers
 
-    def _lower(self, name: str, signature: Signature, numbers: list[int]) -> Lowered:
+    def _lower(self, name: str, signature: OpSignature, numbers: list[int]) -> Lowered:
         from slang_inductor.torch_device.kernels import tracing
 
         known = self._known[name]
