@@ -10,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from slang_inductor.runtime.buffers import distinct_elements
 from slang_inductor.runtime.planned import weights
 
 _CONTAINERS = (dict, list, tuple, set)
@@ -79,13 +80,6 @@ def _refill(container: Any, content: Any) -> None:
     (container.extend if isinstance(container, list) else container.update)(content)
 
 
-def _distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
-    """Without the repeats of a broadcast, since torch will not write to those."""
-    for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
-        tensor = tensor.narrow(axis, 0, min(size, 1)) if stride == 0 else tensor
-    return tensor
-
-
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
     """Unlike values, they equal themselves if they are NaN, and tell the two zeros apart."""
     plain = tensor.cpu().resolve_conj().resolve_neg()
@@ -99,7 +93,7 @@ class _Content:
         # It keeps the memory and the shape, which `t.data = ...` and `t.t_()` would change.
         self._alias = tensor.data
         is_special = tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested
-        self._elements = None if is_special else _distinct_elements(self._alias)
+        self._elements = None if is_special else distinct_elements(self._alias)
         elements = self._alias if self._elements is None else self._elements
         self._copy = elements.to("cpu", copy=True)
 

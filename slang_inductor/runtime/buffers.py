@@ -1,4 +1,4 @@
-"""Tensors as the arguments of a shader that runs outside any graph."""
+"""The memory behind a tensor, and tensors as the arguments of a shader outside any graph."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,25 @@ BoundShader = Callable[[Sequence[Buffer], Sequence[Any]], None]
 
 def span(tensor: torch.Tensor) -> int:
     """The bytes from its first element to its last."""
-    if not tensor.numel():
-        return 0
-    pairs = zip(tensor.shape, tensor.stride(), strict=True)
-    return (1 + sum((size - 1) * stride for size, stride in pairs)) * tensor.itemsize
+    return reach(tensor.shape, tensor.stride()) * tensor.itemsize
+
+
+def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last.
+
+    >>> reach((2, 3), (10, 1)), reach((2, 0), (10, 1))
+    (13, 0)
+    """
+    total = 1
+    for size, stride in zip(shape, strides, strict=True):
+        if not size:
+            return 0
+        total += (size - 1) * stride
+    return total
+
+
+def distinct_elements(tensor: torch.Tensor) -> torch.Tensor:
+    """Without the repeats of a broadcast, since torch will not write to those."""
+    for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
+        tensor = tensor.narrow(axis, 0, min(size, 1)) if stride == 0 else tensor
+    return tensor

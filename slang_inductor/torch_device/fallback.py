@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 from torch.utils import _pytree as pytree
 
 from slang_inductor.errors import CpuFallbackWarning
+from slang_inductor.runtime.buffers import distinct_elements
 from slang_inductor.stats import totals
 from slang_inductor.torch_device import generator, layouts
 from slang_inductor.torch_device.dispatch import Declined, overloads, unseen_by_dynamo
@@ -96,12 +97,8 @@ def run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], reason: s
 
 def _cpu_copy(tensor: Tensor) -> Tensor:
     """Repeated elements cross once, and stay repeated, so that a write to them is refused."""
-    sizes = [
-        n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-    ]
-    if sizes == [*tensor.shape]:
-        return tensor.detach().cpu()
-    return tensor.detach().as_strided(sizes, tensor.stride()).cpu().expand(tensor.shape)
+    distinct = distinct_elements(tensor.detach()).cpu()
+    return distinct if distinct.shape == tensor.shape else distinct.expand(tensor.shape)
 
 
 def _written(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from slang_inductor.dtypes import DTYPES
 from slang_inductor.errors import TargetError
+from slang_inductor.runtime.buffers import reach, span
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.runtime.streamed.tensors import reach
 
 # Torch's own name for `slang:0`, which it knows before the device is registered too.
 DEVICE = torch.device("privateuseone", 0)
@@ -126,16 +126,12 @@ def apart_from(written: Tensor, read: Tensor) -> Tensor:
     first, second = written.data_ptr(), read.data_ptr()
     if (first, *_layout(written)) == (second, *_layout(read)):
         return read
-    is_apart = first + _span(written) <= second or second + _span(read) <= first
+    is_apart = first + span(written) <= second or second + span(read) <= first
     return read if is_apart else read.clone()
 
 
 def _layout(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.stride(), tensor.itemsize
-
-
-def _span(tensor: Tensor) -> int:
-    return reach(tensor.shape, tensor.stride()) * tensor.itemsize
 
 
 def resize_result(out: Tensor, shape: Sequence[int], strides: Sequence[int]) -> None:

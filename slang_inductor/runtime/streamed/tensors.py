@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from slang_inductor.errors import TargetError
+from slang_inductor.runtime.buffers import reach
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import Block
 from slang_inductor.runtime.planned.memory import SMALL_BYTES, Allocation
@@ -15,7 +16,7 @@ _storage_at: Any = torch._C._construct_storage_from_data_pointer
 _bare_tensor = torch._C._acc.create_empty_tensor
 CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 """ATen's CPU kernels for views and for `set_` touch no element, so they serve any device."""
-_set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
 
 
 class TensorMemory:
@@ -50,7 +51,7 @@ class TensorMemory:
     ) -> torch.Tensor:
         tensor = _bare_tensor((0,), dtype)
         storage = self.storage(reach(shape, strides) * dtype.itemsize)
-        _set(CPU_KEY, tensor, storage, 0, shape, strides)
+        set_storage(CPU_KEY, tensor, storage, 0, shape, strides)
         return tensor
 
     def locate(self, address: int) -> tuple[Block, int]:
@@ -68,17 +69,3 @@ class TensorMemory:
     @property
     def reserved(self) -> int:
         return self._small.reserved + self._large.reserved
-
-
-def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The elements from the first to the last.
-
-    >>> reach((2, 3), (10, 1)), reach((2, 0), (10, 1))
-    (13, 0)
-    """
-    total = 1
-    for size, stride in zip(shape, strides, strict=True):
-        if not size:
-            return 0
-        total += (size - 1) * stride
-    return total

@@ -18,8 +18,8 @@ from slang_inductor.ir.index import product, total
 from slang_inductor.ir.ranges import EVERY_INDEX
 from slang_inductor.lowering.tracing.elementwise import ElementwiseHandler, Ref
 from slang_inductor.program.model import KernelEntry, Policy
+from slang_inductor.runtime.buffers import reach
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.runtime.streamed.tensors import reach
 from slang_inductor.torch_device.kernels.elements import Element
 from slang_inductor.torch_device.kernels.launcher import EagerLauncher
 from slang_inductor.tuning.variants import USEFUL_DIVISOR

@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from slang_inductor.dtypes import from_torch
 from slang_inductor.ir import DType
-from slang_inductor.runtime.buffers import span
+from slang_inductor.runtime.buffers import distinct_elements, span
 from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.runtime.streamed.tensors import CPU_KEY
 from slang_inductor.torch_device import fallback, layouts
@@ -138,7 +138,7 @@ def fill(target: Tensor, value: Any) -> Tensor:
                 "dimensions."
             )
         if layouts.is_ours(value):
-            return copy(_without_repeats(target), value) if target.numel() else target
+            return copy(distinct_elements(target), value) if target.numel() else target
         value = value.item()
     if not layouts.kernels_take(dtype := target.dtype):
         return fill(target, torch.full((), value, dtype=dtype, device="cpu").to(layouts.DEVICE))
@@ -148,17 +148,8 @@ def fill(target: Tensor, value: Any) -> Tensor:
         number = value.real, from_torch(dtype).computed
     else:
         number = DType.INT64.wrap(int(value.real)), DType.INT64
-    maps.apply(_same, (_without_repeats(target),), number)
+    maps.apply(_same, (distinct_elements(target),), number)
     return target
-
-
-def _without_repeats(tensor: Tensor) -> Tensor:
-    if all(tensor.stride()):
-        return tensor
-    sizes = [
-        n if step else min(n, 1) for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-    ]
-    return tensor.as_strided(sizes, tensor.stride())
 
 
 def _fill(target: Tensor, value: Any) -> Tensor:

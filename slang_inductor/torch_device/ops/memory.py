@@ -8,13 +8,13 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from slang_inductor.errors import TargetError
+from slang_inductor.runtime.buffers import reach
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.runtime.streamed.tensors import CPU_KEY, reach
+from slang_inductor.runtime.streamed.tensors import CPU_KEY, set_storage
 from slang_inductor.torch_device import layouts
 from slang_inductor.torch_device.dispatch import OpKernel
 
 aten = torch.ops.aten
-_set_in_place = aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
 
 
 def check_index(device: torch.device | None) -> None:
@@ -65,7 +65,7 @@ def _set(
     if elements and (needed := (offset + elements) * tensor.itemsize) > storage.nbytes():
         smaller, storage = storage, streamed.current().memory.storage(needed)
         bytes_of(storage)[: smaller.nbytes()].copy_(bytes_of(smaller))
-    _set_in_place(CPU_KEY, tensor, storage, offset, size, stride)
+    set_storage(CPU_KEY, tensor, storage, offset, size, stride)
     return tensor
 
 
