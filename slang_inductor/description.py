@@ -14,6 +14,10 @@ DriverFault = Literal[
     "loose_division",  # Quotients and square roots are approximate, which Vulkan allows.
     "folds_zero_quotients",  # A quotient with a constant zero on either side is wrong.
     "no_subgroup_barrier",  # A subgroup's barrier counts as the whole group's.
+    "unfused_fma",  # A multiply-add rounds its product.
+    "reorders_floats",  # Range reduction in floats loses the digits that it is meant to keep.
+    "loose_half_widening",  # Its own conversion from float16 is not exact.
+    "loose_half_rounding",  # Its own conversion to float16 truncates, or flushes small numbers.
 ]
 
 

@@ -1,6 +1,7 @@
 """One suite for every target. A target that is absent skips, unless REQUIRED_TARGETS names it."""
 
 import collections
+import dataclasses
 import gc
 import os
 import shutil
@@ -11,6 +12,9 @@ import hypothesis
 import pytest
 import torch
 from support import CACHE_VARIABLES, TARGETS, VALIDATION_LOG, present
+from torch._inductor.utils import fresh_cache
+
+from slang_inductor.runtime.devices import open_device
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -119,6 +123,33 @@ def cpu():
 @pytest.fixture
 def cuda():
     return present("cuda")
+
+
+@pytest.fixture
+def altered(monkeypatch):
+    """Makes the vulkan target open a device that is described otherwise, or fails some probes."""
+    target = present("vulkan")
+
+    from slang_inductor.runtime.vulkan import physical, probes, trust
+
+    def alter(without=(), failing=(), **changes):
+        real = target.runtime.hardware
+        # Probes are remembered by the driver's name.
+        changes = {"features": real.features - set(without), **changes}
+        adapter = dataclasses.replace(real, driver=f"{real.driver} {failing}", **changes)
+        monkeypatch.setattr(physical, "listed", lambda: [adapter])
+
+        def planted(device):
+            now = device.description
+            return [name for name in failing if trust.safer(now, name) != now]
+
+        monkeypatch.setattr(probes, "ALL", (planted, *probes.ALL))
+        open_device.cache_clear()
+        return target
+
+    with fresh_cache():
+        yield alter
+    open_device.cache_clear()
 
 
 @pytest.fixture(params=["vulkan", "vulkan-cuda"])

@@ -10,8 +10,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
+from slang_inductor.description import DriverFault
 from slang_inductor.errors import OptionError
 from slang_inductor.functions import editions
 from slang_inductor.functions.outline import Outline
@@ -30,7 +31,7 @@ _WORD = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\w+')  # Strings stay as they are.
 # These stand for names that depend on the digest of all files.
 _LIBRARY, _OWNER = "\0library", "\0owner"
 _OUR_MACROS = """CUDA VULKAN CPU ANALYSIS SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS
-    LOOSE_DIVISION SOFTWARE"""
+    SOFTWARE """ + " ".join(get_args(DriverFault)).upper()
 
 
 # A piece is what `__include` names, and a header what `#include` does.

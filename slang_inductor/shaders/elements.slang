@@ -135,7 +135,17 @@ public struct BFloat : IElement
     public static float add(float a, float b) { return a + b; }
 }
 
-// Vulkan's own conversions may truncate, and may flush the small numbers.
+float2 unpackHalves(uint word)
+{
+    return spirv_asm { result:$$float2 = OpExtInst glsl450 UnpackHalf2x16 $word };
+}
+
+uint packHalves(float2 pair)
+{
+    return spirv_asm { result:$$uint = OpExtInst glsl450 PackHalf2x16 $pair };
+}
+
+// Vulkan's own conversions may truncate, and may flush the small numbers. Probes find that out.
 public struct Float16 : IElement
 {
     public typealias Value = float;
@@ -147,6 +157,9 @@ public struct Float16 : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "unpack_float16($0)";
+#ifndef LOOSE_HALF_WIDENING
+        case spirv: return unpackHalves(uint(bits)).x;
+#endif
         default:
             let magnitude = uint(bits) & 0x7fff;
             let subnormal = asuint(float(int(magnitude)) * 5.9604644775390625e-8f);
@@ -160,6 +173,9 @@ public struct Float16 : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_float16($0, 0.0f)";
+#ifndef LOOSE_HALF_ROUNDING
+        case spirv: return packHalves(float2(value, 0));
+#endif
         default:
             let magnitude = asuint(value) & 0x7fffffff;
             // Beside 0.5, a float's last bit is worth 2^-24, the step of the subnormal halves.
@@ -176,6 +192,9 @@ public struct Float16 : IElement
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_float16($0, $1)";
+#ifndef LOOSE_HALF_ROUNDING
+        case spirv: return packHalves(float2(first, second));
+#endif
         default: return uint(encode(first)) | uint(encode(second)) << 16;
         }
     }

@@ -38,8 +38,12 @@ class Toolchain(abc.ABC):
     @abc.abstractmethod
     def _compile(self, shader: Shader) -> bytes: ...
 
+    def key(self, *parts: object) -> str:
+        """For a cache's entry that follows from these, and from how shaders are compiled."""
+        return cache.digest(slang.version(), _sources_digest(), self.identity, *parts)
+
     def build(self, shader: Shader) -> bytes:
-        key = cache.digest(slang.version(), _sources_digest(), self.identity, shader)
+        key = self.key(shader)
         if binary := cache.load(key):
             return binary
         try:

@@ -58,11 +58,12 @@ def with_ieee_arithmetic(module: bytes, controls: FloatControls) -> bytes:
         _OP_EXECUTION_MODE: [],
         _OP_DECORATE: [[each[2], _NO_CONTRACTION] for each in code if each[0] in _FLOAT_ARITHMETIC],
     }
-    for (capability, mode), offered in (
-        (_PRESERVE_SPECIALS, controls.specials),
+    for (capability, mode), wanted in (
+        (_PRESERVE_SPECIALS, sorted(widths.intersection(controls.specials))),
+        # Even for widths that it does not use, since a device may tie their modes together.
         (_PRESERVE_DENORMALS, controls.denormals),
     ):
-        if wanted := sorted(widths.intersection(offered)):
+        if wanted:
             additions[_OP_CAPABILITY].append([capability])
             additions[_OP_EXECUTION_MODE] += [[entry, mode, width] for width in wanted]
 

@@ -357,3 +357,24 @@ def test_orthogonal_polynomials(target, dtype):
     degrees = torch.tensor([-2, -0.5, 0, 1, 2.9, 5, 8, 9, 14], dtype=dtype)
     assert len(functions) == 12
     target.check(lambda x, n: [each(x[:, None], n) for each in functions], points, degrees)
+
+
+@both_widths
+def test_the_safe_paths_keep_the_bounds(altered, dtype):
+    target = altered(failing=["fused multiply-add", "division and square roots", "trigonometry"])
+    assert {"unfused_fma", "loose_division"} < {*target.runtime.description.faults}
+    names = {"trigonometry": "sin", "logarithm": "sqrt", "exponential": "exp"}
+    assert_bounds_hold(target, {n: UNARY[family][n] for family, n in names.items()}, singles(dtype))
+    # Without exact residuals, 287 / 41 would be 6.9999995.
+    divisors, quotients = torch.cartesian_prod(*[torch.arange(1, 99, dtype=dtype)] * 2).unbind(1)
+    x, y = map(torch.cat, zip(pairs(dtype), (divisors * quotients, divisors), strict=True))
+    assert_same_as_eager(target, {"div": torch.div}, x, y)
+
+
+@pytest.mark.parametrize("failing", [[], ["widening of float16", "rounding to float16"]], ids=len)
+def test_every_float16_is_widened_and_rounded_exactly(altered, failing):
+    target, halves = altered(failing=failing), every_value(torch.float16)
+    assert not failing or "float16 is rounded in integers" in target.runtime.workarounds
+    ties = (halves.float() + halves.roll(1).float()) / 2
+    floats = torch.stack([ties, *(ties.nextafter(ties * each) for each in (0, 2))])
+    target.check(lambda x, y: (x.float(), y.half()), halves, floats, exact=True)

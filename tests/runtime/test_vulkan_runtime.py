@@ -11,10 +11,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import absent, assert_same, present, run_python, whole
-from torch._inductor.utils import fresh_cache
 
 import slang_inductor as si
-from slang_inductor.runtime.devices import open_device
 
 
 def two_kernels(x):
@@ -25,25 +23,6 @@ def usage(vulkan):
     device = vulkan.runtime
     blocks = [id(block) for pool in (device.heaps, device.lasting) for block in pool.blocks]
     return blocks, device.reserved, len(os.listdir("/proc/self/fd"))
-
-
-@pytest.fixture
-def altered(monkeypatch):
-    """Makes the vulkan target open a device that is described otherwise."""
-    target = present("vulkan")
-
-    from slang_inductor.runtime.vulkan import physical
-
-    def alter(without=(), **changes):
-        real = target.runtime.hardware
-        adapter = dataclasses.replace(real, features=real.features - set(without), **changes)
-        monkeypatch.setattr(physical, "listed", lambda: [adapter])
-        open_device.cache_clear()
-        return target
-
-    with fresh_cache():
-        yield alter
-    open_device.cache_clear()
 
 
 @pytest.fixture

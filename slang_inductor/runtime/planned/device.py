@@ -15,7 +15,7 @@ from slang_inductor.errors import DeviceError, TargetError
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.planned import memory
 from slang_inductor.runtime.planned.failures import Failures
-from slang_inductor.runtime.planned.interface import Block, Entry, Queue, Stopwatch
+from slang_inductor.runtime.planned.interface import Block, Entry, MemoryUse, Queue, Stopwatch
 from slang_inductor.runtime.planned.lock import DeviceLock
 from slang_inductor.runtime.planned.recording import Recording
 from slang_inductor.runtime.planned.sides import Side
@@ -31,35 +31,42 @@ class PlannedDevice(Device):
     """The graphics API's name, for messages."""
 
     def __init__(
-        self, description: Description, queue: Queue, side: Side, allocation_limit: int
+        self,
+        description: Description,
+        queue: Queue,
+        side: Side,
+        allocation_limit: int,
+        reads_staging: bool,
     ) -> None:
+        """`reads_staging` says whether the host reads staging memory at full speed."""
         super().__init__(description, side.torch_device)
         self.queue, self.side = queue, side
         self.allocation_limit = allocation_limit // memory.ALIGNMENT * memory.ALIGNMENT
         self._pools: list[memory.Pool] = []
-        self.heaps = self.new_pool(self.drain)
+        self.heaps = self.new_pool(self.drain, "heaps")
         # What outlives a call has its own pool, so that it never pins a large heap.
-        self.lasting = self.new_pool(self.drain)
-        self.staging = self.new_pool(self.drain, staging=True)
-        self.transport = Transport(queue, side, self.staging)
+        self.lasting = self.new_pool(self.drain, "heaps")
+        self.staging = self.new_pool(self.drain, "staging")
+        self.results = self.staging if reads_staging else self.new_pool(self.drain, "results")
+        self.transport = Transport(queue, side, self.staging, self.results)
         self._lock = DeviceLock(self._recover)
         self._process = os.getpid()
         self._wants_trim = False
         atexit.register(self._at_exit)
 
     @abc.abstractmethod
-    def _device_block(self, size: int) -> Block:
-        """Memory that is fast for kernels. Raises torch.OutOfMemoryError if there is no room."""
-
-    @abc.abstractmethod
-    def _staging_block(self, size: int) -> Block:
-        """Memory that the host can reach."""
+    def _allocate_block(self, use: MemoryUse, size: int) -> Block:
+        """Raises torch.OutOfMemoryError if there is no room."""
 
     @abc.abstractmethod
     def _new_stopwatch(self) -> Stopwatch: ...
 
-    def new_pool(self, drain: Callable[[], None], staging: bool = False) -> memory.Pool:
-        create = self._staging_block if staging else self._device_block
+    def redescribe(self, description: Description) -> None:
+        """For a device that has run nothing but probes."""
+        Device.__init__(self, description, self.torch_device)
+
+    def new_pool(self, drain: Callable[[], None], use: MemoryUse) -> memory.Pool:
+        create = functools.partial(self._allocate_block, use)
         new_block = functools.partial(self._new_block, create)
         self._pools.append(memory.Pool(new_block, drain, self.allocation_limit))
         return self._pools[-1]

@@ -3,12 +3,15 @@
 import abc
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from slang_inductor.errors import DeviceError
 
 Commands = Any
 """Recorded work, which can be submitted many times. It is freed once it is dropped and has run."""
+MemoryUse = Literal["heaps", "tensors", "staging", "results"]
+"""Kernels use heaps, which torch's side should reach if it can, and tensors, which it need not.
+The host writes staging memory, and reads results."""
 
 
 class Block(abc.ABC):
@@ -24,6 +27,9 @@ class Block(abc.ABC):
 
     @abc.abstractmethod
     def destroy(self) -> None: ...
+
+    def refresh(self, part: range) -> None:  # noqa: B027
+        """Lets the host see what a submit that has run wrote there, in memory for results."""
 
 
 class Copy(NamedTuple):

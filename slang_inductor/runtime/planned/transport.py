@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -47,8 +47,8 @@ class Job(NamedTuple):
 class Transport:
     """Device memory that torch's side cannot reach is copied through staging memory."""
 
-    def __init__(self, queue: Queue, side: Side, staging: Pool) -> None:
-        self._queue, self._side, self._staging = queue, side, staging
+    def __init__(self, queue: Queue, side: Side, staging: Pool, results: Pool) -> None:
+        self._queue, self._side, self._staging, self._results = queue, side, staging, results
         self.copy_commands = functools.lru_cache(_REMEMBERED_COPIES)(queue.record_copies)
 
     def forget_blocks(self) -> None:
@@ -66,8 +66,10 @@ class Transport:
         before: list[Copy] = []
         after: list[Copy] = []
         status = self._status_words(len(job.checked)) if job and job.checked else None
+        results: list[Allocation] = []
         targets = self._reach(uploads, before, held, upload=True)
-        sources = self._reach(downloads, after, held, upload=False)
+        sources = self._reach(downloads, after, results, upload=False)
+        held += results
         # The table is staged last, and has a command buffer of its own. The other copies then keep
         # their places, and their recording, whether or not the table has changed.
         table = job.table(status.address if status else 0) if job else b""
@@ -104,6 +106,8 @@ class Transport:
                 stopwatch, seconds = job.timing
                 queue.wait(number)
                 seconds.append(stopwatch.seconds())
+        for staged in results:
+            staged.block.refresh(staged.part)
         for transfer, source in zip(downloads, sources, strict=True):
             self._copy_back(transfer, source)
 
@@ -127,7 +131,7 @@ class Transport:
         return (Copy(staged.block, table.block, staged.part.start, table.part.start, len(content)),)
 
     def _reach(
-        self, transfers: Sequence[Transfer], copies: list[Copy], held: list[object], upload: bool
+        self, transfers: Sequence[Transfer], copies: list[Copy], held: list[Any], upload: bool
     ) -> list[int]:
         """Where torch's side finds the first byte of each transfer."""
         pointers = []
@@ -135,7 +139,7 @@ class Transport:
             if allocation.pointer:
                 pointers.append(allocation.pointer + origin + part.start)
                 continue
-            staged = self._staging.allocate(aligned(len(part)))
+            staged = (self._staging if upload else self._results).allocate(aligned(len(part)))
             pointers.append(staged.pointer)
             held.append(staged)
             ends = [

@@ -128,11 +128,12 @@ class LaunchStream:
             piece = min(size - done, _STAGED_BYTES)
             staged, number = self._device.exclusively(self._download, source, offset + done, piece)
             self._finish(number)
+            staged.block.refresh(staged.part)
             self._device.side.copy(target + done, staged.pointer, piece)
         totals.bytes_from_device += size
 
     def _download(self, source: Block, offset: int, size: int) -> tuple[Allocation, int]:
-        staged = self._device.staging.allocate(size)
+        staged = self._device.results.allocate(size)
         number = self._submit([Copy(source, staged.block, offset, staged.part.start, size)])
         self._queue.afterwards([staged].clear)  # The wait may be interrupted.
         return staged, number

@@ -25,7 +25,7 @@ class TensorMemory:
     ) -> None:
         self._device, self._torch_device = device, torch_device
         # Small tensors have blocks of their own, so a long-lived one never pins a large block.
-        self._small, self._large = device.new_pool(stream.drain), device.new_pool(stream.drain)
+        self._small, self._large = (device.new_pool(stream.drain, "tensors") for _ in range(2))
         self.peak = 0
 
     def storage(self, size: int) -> torch.UntypedStorage:

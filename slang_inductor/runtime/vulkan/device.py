@@ -9,11 +9,12 @@ from typing import Any
 import torch
 
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.errors import TargetError, UnsupportedError
+from slang_inductor.errors import UnsupportedError
 from slang_inductor.runtime.planned.device import PlannedDevice
+from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide, Side
-from slang_inductor.runtime.vulkan import api, memory, physical, probes
-from slang_inductor.runtime.vulkan.api import ffi, lib, vk
+from slang_inductor.runtime.vulkan import api, memory, physical, trust
+from slang_inductor.runtime.vulkan.api import lib, vk
 from slang_inductor.runtime.vulkan.commands import Pipelines, Timestamps
 from slang_inductor.runtime.vulkan.queue import VulkanQueue
 from slang_inductor.toolchain.spirv import capabilities
@@ -71,28 +72,20 @@ class VulkanDevice(PlannedDevice):
 
             queue = self._create_queue(cuda_side.EXTENSIONS)
             side = cuda_side.CudaSide(cuda_index, self.handle, queue)
-        self._cached_by_host = hardware.unified and self._has_memory(_UNIFIED)
-        shares_memory = side.asynchronous or self._cached_by_host
+        self._kinds = memory.kinds_of(hardware)
+        shares_memory = side.asynchronous or self._kinds.is_shared
         description = dataclasses.replace(hardware.description, shares_memory=shares_memory)
-        super().__init__(description, queue, side, hardware.allocation_limit)
+        reads_staging = self._kinds.results == self._kinds.staging
+        super().__init__(description, queue, side, hardware.allocation_limit, reads_staging)
 
     def _create_queue(self, interop_extensions: Sequence[str]) -> VulkanQueue:
         self.handle, family = _create_device(self.hardware, interop_extensions)
         self.pipelines = Pipelines(self.handle, self.hardware.subgroup_size)
         return VulkanQueue(self.handle, family, self.pipelines.layout, bool(interop_extensions))
 
-    def _has_memory(self, flags: int) -> bool:
-        offered = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(self.hardware.handle, offered)
-        kinds = offered.memoryTypes[0 : offered.memoryTypeCount]
-        return any(kind.propertyFlags & flags == flags for kind in kinds)
-
-    def _device_block(self, size: int) -> memory.VulkanBlock:
-        flags = _UNIFIED if self._cached_by_host else memory.LOCAL
-        return self._block(size, (flags,), exported=self.side.asynchronous)
-
-    def _staging_block(self, size: int) -> memory.VulkanBlock:
-        return self._block(size, (memory.MAPPED | memory.CACHED, memory.MAPPED), exported=False)
+    def _allocate_block(self, use: MemoryUse, size: int) -> memory.VulkanBlock:
+        exported = use == "heaps" and self.side.asynchronous
+        return self._block(size, getattr(self._kinds, use), exported)
 
     def _block(self, size: int, flags: tuple[int, ...], exported: bool) -> memory.VulkanBlock:
         block = memory.VulkanBlock(self.hardware, self.handle, size, flags, exported)
@@ -120,10 +113,13 @@ class VulkanDevice(PlannedDevice):
                 f"Kernel {shader.name} has blocks of {shader.threads} threads, and {self.name} "
                 f"allows {self.hardware.largest_block}. Use a smaller blockSize."
             )
-        return self.pipelines.create(binary, self.description.is_whole_subgroups(shader.threads))
+        described = self.description
+        whole_subgroups = described.subgroup_size > 1 and described.is_whole_subgroups(
+            shader.threads
+        )
+        return self.pipelines.create(binary, whole_subgroups)
 
 
-_UNIFIED = memory.LOCAL | memory.MAPPED | memory.CACHED
 # Threads must not open one device twice: what one graph leaves there, another finds by address.
 _opening = threading.RLock()
 
@@ -136,24 +132,14 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
         uuid = device_uuid(cuda_index)
     with _opening:
         hardware = physical.choose(physical.listed(), choice, uuid)
-        device = _open(hardware, cuda_index)
-    if device is None:
-        raise TargetError(
-            f"{hardware} stops loops after 65,535 iterations, "
-            "and would give wrong results. Install a newer lavapipe, such as conda-forge's "
-            "mesa-lavapipe, and set VK_ICD_FILENAMES to its lvp_icd file."
-        )
-    return device
+        return _open(hardware, cuda_index)
 
 
 @functools.cache
-def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDevice | None:
+def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDevice:
     device = VulkanDevice(hardware, cuda_index)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        if hardware.kind == "software" and not probes.runs_long_loops(device):
-            return None
-        offered = hardware.description.fragments
-        usable = tuple(each for each in offered if probes.holds_sums_once(device, each))
-    device.description = dataclasses.replace(device.description, fragments=usable)
+        trust.establish(device)
+    device.trim()
     device.workarounds = physical.workarounds(device.description)
     return device

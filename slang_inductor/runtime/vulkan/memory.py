@@ -1,7 +1,7 @@
-"""One allocation of Vulkan's memory."""
+"""Vulkan's memory: which kind serves each use, and one allocation of it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from slang_inductor.errors import TargetError
 from slang_inductor.runtime.planned.interface import Block
@@ -10,7 +10,8 @@ from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.runtime.vulkan.physical import PhysicalDevice
 
 LOCAL = lib.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-MAPPED = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+VISIBLE = lib.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
+MAPPED = VISIBLE | lib.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 CACHED = lib.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _EXPORT = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
 _USAGE = (
@@ -20,6 +21,43 @@ _USAGE = (
     | lib.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
     | lib.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 )
+
+
+class MemoryKinds(NamedTuple):
+    """For each `MemoryUse`, the properties that will do, best first."""
+
+    heaps: tuple[int, ...]
+    staging: tuple[int, ...]
+    results: tuple[int, ...]
+    tensors: tuple[int, ...] = (LOCAL,)
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.heaps[0] & VISIBLE)
+
+
+def _offered(hardware: PhysicalDevice) -> Any:
+    offered = ffi.new("VkPhysicalDeviceMemoryProperties*")
+    lib.vkGetPhysicalDeviceMemoryProperties(hardware.handle, offered)
+    return offered
+
+
+def kinds_of(hardware: PhysicalDevice) -> MemoryKinds:
+    offered = _offered(hardware)
+    types = offered.memoryTypes[0 : offered.memoryTypeCount]
+    return kinds_among([each.propertyFlags for each in types], hardware.unified)
+
+
+def kinds_among(types: list[int], unified: bool) -> MemoryKinds:
+    """The host reads memory that it does not cache at a small part of its speed.
+
+    AMD's APUs do not call their cached memory local, though it lies in the same chips. Meteor
+    Lake's is not coherent, so ATen cannot work in it, and results come through it.
+    """
+    fast = MAPPED | CACHED
+    if not any(each & fast == fast for each in types):
+        return MemoryKinds((LOCAL,), (MAPPED,), (VISIBLE | CACHED, MAPPED))
+    return MemoryKinds((LOCAL | fast, fast) if unified else (LOCAL,), (fast,), (fast,))
 
 
 class VulkanBlock(Block):
@@ -50,8 +88,7 @@ class VulkanBlock(Block):
     def _bind(self, hardware: PhysicalDevice, flags: tuple[int, ...], exported: bool) -> None:
         device, needs = self._device, ffi.new("VkMemoryRequirements*")
         lib.vkGetBufferMemoryRequirements(device, self.buffer, needs)
-        offered = ffi.new("VkPhysicalDeviceMemoryProperties*")
-        lib.vkGetPhysicalDeviceMemoryProperties(hardware.handle, offered)
+        offered = _offered(hardware)
         fitting = [
             (at, wanted)
             for wanted in flags
@@ -74,10 +111,17 @@ class VulkanBlock(Block):
         api.check(lib.vkBindBufferMemory(device, self.buffer, self.memory, 0))
         query = vk.VkBufferDeviceAddressInfo(buffer=self.buffer)
         self.address = lib.vkGetBufferDeviceAddress(device, ffi.addressof(query))
-        if properties & MAPPED:
+        self._is_coherent = properties & MAPPED != VISIBLE
+        if properties & VISIBLE:
             pointer = ffi.new("void**")
             api.check(lib.vkMapMemory(device, self.memory, 0, self.size, 0, pointer))
             self.pointer = int(ffi.cast("uintptr_t", pointer[0]))
+
+    def refresh(self, part: range) -> None:
+        """Parts are aligned to 256 bytes, which is the most that a device may ask."""
+        if not self._is_coherent:
+            stale = vk.VkMappedMemoryRange(memory=self.memory, offset=part.start, size=len(part))
+            api.check(lib.vkInvalidateMappedMemoryRanges(self._device, 1, ffi.addressof(stale)))
 
     def destroy(self) -> None:
         self.unmap()

@@ -135,6 +135,9 @@ def workarounds(device: Description) -> tuple[str, ...]:
             for dtype in (DType.FLOAT16, DType.BFLOAT16)
         },
         "NaN and infinities may be lost": 32 in device.preserves_specials,
+        "sines reduce their arguments in integers": "reorders_floats" not in device.faults,
+        "float16 is widened in integers": "loose_half_widening" not in device.faults,
+        "float16 is rounded in integers": "loose_half_rounding" not in device.faults,
     }
     return tuple(workaround for workaround, has_feature in had.items() if not has_feature)
 
@@ -147,6 +150,23 @@ def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str
         if extension is None or extension in extensions
     ]
     return [(struct, getattr(struct, "features", struct), names) for struct, names in structs]
+
+
+def denormal_widths(offered: set[int], independence: int, has_halves: bool) -> tuple[int, ...]:
+    """Widths whose modes are tied preserve denormals together or not at all.
+
+    >>> denormal_widths({16, 32, 64}, lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY, True)
+    (16, 32, 64)
+    >>> denormal_widths({32, 64}, lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY, True)
+    (32,)
+    """
+    halves = {16} if has_halves else set()
+    tied = {
+        lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: [{32}, {64}],
+        lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: [{32}, {64} | halves],
+        lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: [{32, 64} | halves],
+    }[independence]
+    return tuple(sorted(width for group in tied if group <= offered for width in group))
 
 
 def _describe(instance: Any, handle: Any) -> PhysicalDevice:
@@ -192,10 +212,8 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
     largest_block = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
     most = min(most, largest_block)
 
-    def widths(mode: str, independence: int) -> tuple[int, ...]:
-        has = tuple(width for width in (32, 64) if getattr(v12, f"shader{mode}Float{width}"))
-        tied = independence == lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE
-        return () if tied and len(has) == 1 else has
+    def widths(mode: str) -> set[int]:
+        return {width for width in (16, 32, 64) if getattr(v12, f"shader{mode}Float{width}")}
 
     return PhysicalDevice(
         handle,
@@ -214,10 +232,12 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
         shared_bytes=limits.maxComputeSharedMemorySize,
         fragments=matrices.fragments(instance, handle, features),
         float_controls=FloatControls(
-            specials=widths(
-                "SignedZeroInfNanPreserve", lib.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL
+            specials=tuple(sorted(widths("SignedZeroInfNanPreserve") - {16})),
+            denormals=denormal_widths(
+                widths("DenormPreserve"),
+                v12.denormBehaviorIndependence,
+                "shaderFloat16" in features,
             ),
-            denormals=widths("DenormPreserve", v12.denormBehaviorIndependence),
         ),
     )
 

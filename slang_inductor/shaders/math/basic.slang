@@ -95,11 +95,22 @@ public T round(T x) {
     }
 }
 
-// Vulkan may round the product, and lavapipe does.
+// Vulkan may round the product. Without the decoration, Mesa 26 would merge the parts of a constant
+// in a chain of these. Tiles of products do without it, since it slows older AMD GPUs.
 public T fma(T x, T y, T z) {
     __target_switch {
     case cuda: __intrinsic_asm "fma";
     case cpp: __intrinsic_asm LIBM(fma);
+#ifdef UNFUSED_FMA
+    case spirv: return x * y + z;
+#else
+    case spirv:
+        return spirv_asm {
+            %fused:$$T = OpExtInst glsl450 Fma $x $y $z;
+            OpDecorate %fused NoContraction;
+            result:$$T = OpCopyObject %fused
+        };
+#endif
     default: return ::fma(x, y, z);
     }
 }

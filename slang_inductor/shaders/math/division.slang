@@ -1,10 +1,40 @@
 // Quotients, remainders and square roots.
 //
-// LOOSE_DIVISION marks a Vulkan device whose division and square root are approximate, and whose
-// fma is fused. There Newton steps on exact residuals recover the correctly rounded result.
+// LOOSE_DIVISION marks a Vulkan device whose division and square root are approximate. There
+// Newton steps on exact residuals recover the correctly rounded result.
+
+// c - a * b, rounded once, where the product is near c.
+internal T residual(T a, T b, T c) {
+#ifdef UNFUSED_FMA
+    // Dekker's product. Its halves must be rounded, or the lower ones' product is inexact.
+    let a1 = T.fromBits(a.bits() + (1ll << (T.DIGITS - 1) / 2)).upperHalf();
+    let b1 = T.fromBits(b.bits() + (1ll << (T.DIGITS - 1) / 2)).upperHalf();
+    let a2 = a - a1;
+    let b2 = b - b1;
+    let product = a * b;
+    return (c - product) - (a1 * b1 - product + a1 * b2 + a2 * b1 + a2 * b2);
+#else
+    return fma(-a, b, c);
+#endif
+}
 
 public T divide(T x, T y) {
-#ifdef LOOSE_DIVISION
+#if defined(LOOSE_DIVISION) && defined(UNFUSED_FMA)
+    // Significands keep the halves in the normal range.
+    int xExponent, yExponent;
+    let a = decompose(x, xExponent);
+    let b = decompose(y, yExponent);
+    let inverse = T(1) / b;
+    var q = a * inverse;
+    for (int i = 0; i < PER_WIDTH(1, 2); i++) q = fma(residual(b, q, a), inverse, q);
+    // That step rounds twice, so a neighbour may be nearer.
+    let rest = residual(b, q, a);
+    let neighbour = T.fromBits(q.bits() + (rest > T(0) ? 1 : -1));
+    q = abs(residual(b, neighbour, a)) < abs(rest) ? neighbour : q;
+    let sign = copysign(T(1), y);
+    q = copysign(scale(q, within(xExponent - yExponent, 2 * T.MAX_EXPONENT - 2)), x) * sign;
+    return !isFiniteNonzero(y) ? x * (T(1) / y) : isFiniteNonzero(x) ? q : x * sign;
+#elif defined(LOOSE_DIVISION)
     // Scaling both keeps the reciprocal and the residual in the normal range.
     let large = T.powerOfTwo(T.MAX_EXPONENT / 2);
     let small = T.powerOfTwo(-T.MAX_EXPONENT / 2);
@@ -38,16 +68,22 @@ public T sqrt(T x) {
     default:
 #ifdef LOOSE_DIVISION
         let small = x < T.powerOfTwo(-T.MAX_EXPONENT / 2);
-        let a = small ? x * T.powerOfTwo(4 * T.DIGITS) : x;
+#ifdef UNFUSED_FMA
+        let large = x > T.powerOfTwo(T.MAX_EXPONENT / 2);  // A product of halves could overflow.
+#else
+        let large = false;
+#endif
+        let a = small ? x * T.powerOfTwo(4 * T.DIGITS) : large ? x * T(0.25) : x;
         var inverse = ::rsqrt(a);
         if (!IS_FLOAT) inverse *= fma(T(-0.5) * a * inverse, inverse, T(1.5));
         var root = a * inverse;
-        root = fma(fma(-root, root, a), T(0.5) * inverse, root);
+        root = fma(residual(root, root, a), T(0.5) * inverse, root);
         // Tuckerman's test decides the last digit.
         let below = T.fromBits(root.bits() - 1);
         let above = T.fromBits(root.bits() + 1);
-        root = fma(-below, root, a) <= T(0) ? below : fma(-above, root, a) > T(0) ? above : root;
-        root = small ? root * T.powerOfTwo(-2 * T.DIGITS) : root;
+        let isLow = residual(above, root, a) > T(0);
+        root = residual(below, root, a) <= T(0) ? below : isLow ? above : root;
+        root = small ? root * T.powerOfTwo(-2 * T.DIGITS) : large ? root + root : root;
         return x < T(0) ? T.nan() : isFiniteNonzero(x) ? root : x;
 #else
         return x < T(0) ? T.nan() : ::sqrt(x);

@@ -40,7 +40,11 @@ internal T reduceByHalfPi(T a, out int quadrant) {
     r = fma(-n, PER_WIDTH(-4.4107437e-06, -1.3909067675399456e-08l), r);
     r = fma(-n, PER_WIDTH(-4.371139e-08, 6.123233995736766e-17l), r);
     quadrant = int(n);
+#ifdef REORDERS_FLOATS
+    if (n == T(0)) return a;
+#else
     if (n < T.powerOfTwo(T.DIGITS / 2) && abs(r) >= n * T.powerOfTwo(4 - T.DIGITS)) return r;
+#endif
     return a < T.infinity() ? reduceExactly(a, quadrant) : T.nan();
 }
 
