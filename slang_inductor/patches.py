@@ -68,6 +68,11 @@ CORRECTIONS = [
     ),
     _patch(
         "torch._inductor.graph:GraphLowering.run_node",
+        hooks.share_value,
+        "Inductor would compute a sine again in each kernel that uses it.",
+    ),
+    _patch(
+        "torch._inductor.graph:GraphLowering.run_node",
         hooks.lower_in_order,
         "A value must be computed before a write replaces what it reads, and keep eager's layout.",
     ),

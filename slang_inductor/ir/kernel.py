@@ -25,6 +25,8 @@ from slang_inductor.ir.ops import (
 )
 from slang_inductor.ir.ranges import Facts, Range, range_of
 
+_TERMS_FOR_AN_ELEMENT = 16
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -52,6 +54,15 @@ class Kernel:
     @property
     def row_size(self) -> Index:
         return product(axis.size for axis in self.reduced)
+
+    @cached_property
+    def work(self) -> Index:
+        """Roughly how long it takes, as a count of elements that pass through memory."""
+        if self.algorithm is None:
+            return self.rows * self.row_size
+        # Attention's last two axes are those of two products, one after the other.
+        terms = product(axis.size for axis in self.algorithm.axes[:3]) * self.rows * self.row_size
+        return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)
 
     @cached_property
     def accesses(self) -> tuple[Load | Store, ...]:

@@ -15,6 +15,10 @@ from slang_inductor.runtime.observer import OpenProgram, observers
 from slang_inductor.runtime.planned import residency
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.runner import Runner
+from slang_inductor.runtime.streamed import device as streamed
+from slang_inductor.runtime.streamed import series
+from slang_inductor.runtime.streamed.replay import Replay
+from slang_inductor.runtime.streamed.stream import LONG_SERIES
 
 
 class Graph:
@@ -26,6 +30,7 @@ class Graph:
         namespace["slang_graph"] = self
         self._opened: OpenProgram | None = None
         self._runners: list[Runner] = []
+        self._series: dict[str, series.Series] = {}
         self._compiled = False
         self._owners = 0
 
@@ -35,7 +40,8 @@ class Graph:
         return cls(saving.loads(saved, Program), namespace)
 
     def function(self) -> Callable[[list[Any]], tuple[Any, ...]]:
-        return linking.link(self.program, self._namespace)
+        gathered, self._series = series.gather(self.program, LONG_SERIES)
+        return linking.link(gathered, self._namespace)
 
     def start_loading(self) -> None:
         """Compiles its kernels in the background, while torch finishes and guards the graph."""
@@ -72,6 +78,8 @@ class Graph:
                 assert isinstance(device, PlannedDevice)
                 runners[segment.name] = Runner(device, segment, kernels)
             self._namespace.update(kernels, **runners)
+            for name, each in self._series.items():
+                self._namespace[name] = Replay(each, self._namespace, streamed.current())
             self._runners = [*runners.values()]
             self._opened = OpenProgram(program, tuple(kernels.values()))
         return self._opened

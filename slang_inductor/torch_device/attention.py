@@ -1,11 +1,13 @@
 """Attention, caught above autograd. Below it, ATen would already have made it quadratic."""
 
+import contextlib
 import functools
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.runtime.streamed import device as streamed
@@ -61,8 +63,7 @@ def _is_regular(
     return query.shape[:-own] == key.shape[:-own] and query.size(-1) == key.size(-1)
 
 
-@unseen_by_dynamo
-def attend(*args: Any, **kwargs: Any) -> Tensor:
+def _checked(*args: Any, **kwargs: Any) -> Tensor:
     sdpa, query = _ours(), args[0]
     for tensor in (each for each in args if isinstance(each, Tensor)):
         if not layouts.is_ours(tensor):
@@ -76,3 +77,32 @@ def attend(*args: Any, **kwargs: Any) -> Tensor:
     if query.dim() == 4 and 0 < query.stride(1) < query.stride(2):
         order = [0, 2, 1, 3]
     return sdpa.attend(order, *args, **kwargs)
+
+
+# Lowered as a whole, the checks become guards, and nothing is kept for a backward.
+_whole = torch.library.Library("slang_eager", "DEF")
+_whole.define(str(OP._schema).replace("aten::scaled_dot_product_", ""))
+_whole.impl("attention", _checked, "CompositeImplicitAutograd")
+_for_inference = TracedOp(torch.ops.slang_eager.attention.default)
+
+
+def _is_plain(x: Tensor | None) -> bool:
+    return x is None or (
+        type(x) is Tensor and x.numel() > 0 and not (x.requires_grad or x.is_neg())
+    )
+
+
+def _is_transformed() -> bool:
+    """A mode or a transform must see the ops that it is made of."""
+    has_mode = torch._C._len_torch_dispatch_stack() or forward_ad._current_level >= 0
+    return bool(has_mode) or torch._C._are_functorch_transforms_active()
+
+
+@unseen_by_dynamo
+def attend(*args: Any, **kwargs: Any) -> Tensor:
+    drops = len(args) > 4 and args[4]
+    if all(map(_is_plain, args[:4])) and not (drops or _is_transformed()):
+        with contextlib.suppress(Declined):
+            result: Tensor = _for_inference(*args, **kwargs)
+            return result
+    return _checked(*args, **kwargs)

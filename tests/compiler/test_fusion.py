@@ -109,3 +109,14 @@ def test_gathered_launches_whose_stores_come_in_another_order_than_their_loads(d
     with counting() as counted:
         direct.check(step, *([whole(n + 2) for n in range(6)] for _ in range(3)), exact=True)
     assert counted["launches"] == 1
+
+
+def test_a_sine_with_many_users_is_computed_once(cpu):
+    def layers(x, angles):
+        sines = angles.sin()
+        for _ in range(8):
+            x = (x * sines[None]).cumsum(0)
+        return x
+
+    report = cpu.check(layers, torch.randn(3, 16), torch.randn(16))
+    assert sum("sin" in kernel.name for kernel in report.kernels) == 1

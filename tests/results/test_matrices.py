@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-from support import INF, NAN, counting, outcome, present
+from support import INF, NAN, assert_same, counting, outcome, present
 from torch import nn
 from torch._inductor.utils import fresh_cache
 from torch.utils import _pytree as pytree
@@ -171,6 +171,54 @@ def test_drawn_attention(vulkan, dtype):
             )
 
     run()
+
+
+def repeated(x, times=2):
+    batch, heads, keys, size = x.shape
+    return x[:, :, None].expand(batch, heads, times, keys, size).reshape(batch, -1, keys, size)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "queries", "keys", "mask_shape", "dynamic"),
+    [
+        (torch.float16, 1, 192, (1, 1, 1, 192), False),
+        (torch.float32, 1, 150, None, True),
+        (torch.bfloat16, 2, 150, (2, 4, 2, 150), False),
+    ],
+    ids=["a static cache", "a growing cache", "a bias for each head"],
+)
+def test_few_queries_split_their_keys_and_read_shared_ones_in_place(
+    vulkan, dtype, queries, keys, mask_shape, dynamic
+):
+    shapes = (2, 4, queries, 8), (2, 2, keys, 8), (2, 2, keys, 16)
+    args = [normal(*shape, dtype=dtype, grad=False) for shape in shapes]
+    if mask_shape and mask_shape[1] == 1:
+        args.append((torch.arange(keys) < 70).view(mask_shape))
+    elif mask_shape:
+        bias = torch.randn(mask_shape, dtype=dtype)
+        bias[0, 0, 0], bias[0, 1, :, :64], bias[1, 2, :, 100:] = -INF, -INF, -1e9
+        args.append(bias)
+
+    def fn(query, key, value, *mask):
+        return attend(query, repeated(key), repeated(value), *mask)
+
+    kernels = check(vulkan, fn, *args, dynamic=dynamic).kernels
+    [tiled] = (at for at, kernel in enumerate(kernels) if "tiles" in kernel.schedule)
+    assert len(kernels) == tiled + 2 and not any("clone" in kernel.name for kernel in kernels)
+
+
+def test_parts_of_a_row_that_a_large_number_masks_weigh_as_their_keys_do(vulkan):
+    query, key, value = (normal(1, 2, count, 8, grad=False) for count in (1, 70, 70))
+    args = vulkan.copy((query, key, value, torch.full((1, 70), -1e30)))
+    assert_same(vulkan.run(attend, *args).cpu(), value.mean(2, keepdim=True))
+
+
+def test_heads_that_are_repeated_in_another_order_are_copied(vulkan):
+    def fn(query, key):
+        key = key[:, None].expand(1, 2, 2, 9, 8).reshape(1, 4, 9, 8)
+        return attend(query, key, key)
+
+    check(vulkan, fn, normal(1, 4, 1, 8, grad=False), normal(1, 2, 9, 8, grad=False))
 
 
 @pytest.mark.quick

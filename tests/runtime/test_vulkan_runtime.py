@@ -10,7 +10,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 import torch.nn.functional as F
-from support import absent, assert_same, present, run_python, whole
+from support import absent, assert_same, counting, present, run_python, whole
+from torch._inductor.utils import fresh_cache
 
 import slang_inductor as si
 
@@ -255,6 +256,21 @@ def test_the_heap_is_split_at_the_allocation_limit(altered):
     target = altered(allocation_limit=2**16)
     target.check(lambda x, y, z: (x * y + z).cumsum(1), *(whole(100, 128) for _ in range(3)))
     assert len(target.runtime.heaps.blocks) == 4
+
+
+def test_a_long_region_is_cut_into_submits(vulkan, monkeypatch):
+    def layers(x):
+        for _ in range(6):
+            x = (x @ x).t().cumsum(1).remainder(3)
+        return x
+
+    x = whole(64, 64).to(vulkan.device)
+    for most, submits in ((2**20, 1), (2 * (64**2 + 64**3 // 16), 3)):
+        monkeypatch.setattr(type(vulkan.runtime), "most_work", most)
+        torch.compiler.reset()
+        with fresh_cache(), counting() as counted:
+            assert_same(vulkan.compile(layers)(x), layers(x))
+        assert counted["submits"] == submits
 
 
 def test_a_real_gpu_goes_before_a_software_one():

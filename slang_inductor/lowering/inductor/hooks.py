@@ -16,7 +16,7 @@ from torch._inductor.scheduler import Scheduler
 from torch.fx import Node
 
 from slang_inductor.lowering import context
-from slang_inductor.lowering.fusion import batching, late, unrolling
+from slang_inductor.lowering.fusion import batching, costly, late, unrolling
 from slang_inductor.lowering.inductor.scheduling import SlangScheduling
 from slang_inductor.lowering.memory import signs, writes
 from slang_inductor.lowering.memory.layouts import ExactLayouts
@@ -78,6 +78,11 @@ def lower_in_order(original: Original, graph: GraphLowering, node: Node) -> Any:
 
 def note_value(original: Original, graph: GraphLowering, node: Node) -> Any:
     context.current().lowered[node] = value = original(graph, node)
+    return value
+
+
+def share_value(original: Original, graph: GraphLowering, node: Node) -> Any:
+    costly.compute_once(node, value := original(graph, node))
     return value
 
 

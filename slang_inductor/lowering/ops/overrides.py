@@ -18,7 +18,14 @@ from slang_inductor.ir import DType
 from slang_inductor.lowering import context
 from slang_inductor.lowering.memory import layouts
 from slang_inductor.lowering.ops import calls, pooling
-from slang_inductor.lowering.ops.matrices import attention, convolution, matmul, operands, sdpa
+from slang_inductor.lowering.ops.matrices import (
+    attention,
+    convolution,
+    decoding,
+    matmul,
+    operands,
+    sdpa,
+)
 
 aten = torch.ops.aten
 
@@ -159,6 +166,6 @@ _WITHOUT_A_LIBRARY: dict[object, Callable[..., Any]] = {
     aten.convolution_backward.default: convolution.gradients,
     aten._adaptive_avg_pool2d_backward.default: pooling.adaptive_average_gradient,
     aten._adaptive_avg_pool3d_backward.default: pooling.adaptive_average_gradient,
-    sdpa.forward_op: attention.forward,
+    sdpa.forward_op: decoding.forward,
     sdpa.backward_op: attention.backward,
 }

@@ -17,7 +17,15 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import compat
-from slang_inductor.lowering.passes import attention, constants, in_place, no_ops, patterns, sharing
+from slang_inductor.lowering.passes import (
+    attention,
+    constants,
+    in_place,
+    no_ops,
+    patterns,
+    shared_heads,
+    sharing,
+)
 
 aten = torch.ops.aten
 
@@ -64,6 +72,7 @@ def after_autograd(module: GraphModule, is_inference: bool) -> None:
         no_ops.remove(graph)
         post_grad.remove_assert_ops(graph)
     patterns.apply_after_autograd(graph)
+    shared_heads.read_in_place(graph)
     _run_users_passes(config.post_grad_custom_post_pass, graph, is_inference)
     compat.keep_draws_in_order(graph)
     stable_topological_sort(graph)

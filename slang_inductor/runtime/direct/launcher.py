@@ -76,11 +76,14 @@ class Launcher(DeviceKernel):
             run(site.addresses, site.values)
 
     def bind(self, scheduled: ScheduledKernel, sizes: Sequence[int]) -> Run:
+        return self.loaded(scheduled).bind(sizes)
+
+    def loaded(self, scheduled: ScheduledKernel) -> Loaded:
         if (loaded := self._loaded.get(id(scheduled))) is None:
             if len(self._loaded) == _REMEMBERED_SCHEDULES:
                 self._loaded.clear()
             loaded = self._loaded[id(scheduled)] = Loaded(self.kernel, scheduled, self.device)
-        return loaded.bind(sizes)
+        return loaded
 
 
 class BatchLauncher(Launcher):

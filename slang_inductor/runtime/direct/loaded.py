@@ -34,13 +34,18 @@ class Loaded:
                 function,
                 dispatch,
                 dispatch.groups.evaluator(kernel.sizes),
-                (dispatch.kernel.rows * dispatch.kernel.row_size).evaluator(kernel.sizes),
+                dispatch.kernel.work.evaluator(kernel.sizes),
                 [*map(buffers.index, dispatch.shader.arguments.names("address"))],
                 [*map(numbers.index, dispatch.shader.arguments.names("size", "scalar"))],
             )
             for function, dispatch in zip(functions, scheduled.dispatches, strict=True)
         ]
         self._all_in_order = [*range(len(kernel.buffers))], [*range(len(numbers))]
+
+    def counts(self, sizes: Sequence[int]) -> tuple[list[int], list[int]]:
+        """Each dispatch's groups, and each scratch buffer's bytes."""
+        groups = [step.groups(*sizes) for step in self._steps]
+        return groups, [count_bytes(*sizes) for count_bytes in self._scratch_bytes]
 
     def bind(self, sizes: Sequence[int]) -> Run:
         device, steps = self._device, []

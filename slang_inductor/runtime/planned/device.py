@@ -22,6 +22,7 @@ from slang_inductor.runtime.planned.sides import Side
 from slang_inductor.runtime.planned.transport import Job, Transfer, Transport
 
 _Result = TypeVar("_Result")
+_WORK_FOR_A_PROCESSOR = 1 << 26
 
 
 class PlannedDevice(Device):
@@ -83,6 +84,11 @@ class PlannedDevice(Device):
                 f"{self.name} has no room for {size:,} more bytes, beside the "
                 f"{self.reserved:,} that Slang kernels hold. Use smaller tensors."
             ) from None
+
+    @property
+    def most_work(self) -> int:
+        """Of one submit. Drivers reset a GPU after two seconds, and a slow one takes a quarter."""
+        return self.description.processors * _WORK_FOR_A_PROCESSOR
 
     @property
     def reserved(self) -> int:

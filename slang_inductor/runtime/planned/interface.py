@@ -49,6 +49,8 @@ class Entry(NamedTuple):
     grid: tuple[int, int, int] | None
     grid_offset: int = 0
     """Where three 32-bit counts of groups are, if `grid` is None."""
+    starts_submit: bool = False
+    """Whether the work before it is as much as one submit should have."""
 
 
 class Stopwatch(abc.ABC):

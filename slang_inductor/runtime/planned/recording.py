@@ -1,5 +1,6 @@
 """A region's dispatches, recorded once."""
 
+import itertools
 from collections.abc import Sequence
 
 from slang_inductor.runtime.planned.interface import Commands, Entry, Queue, Stopwatch
@@ -14,7 +15,11 @@ class Recording:
         self.table = table
         self.table_content = b""
         """What the device's copy of the table holds. It is empty while that is not known."""
-        self.commands = queue.record_dispatches(entries, table.block, table.part.start)
+        starts = [at for at, entry in enumerate(entries) if entry.starts_submit]
+        self.submits = [
+            queue.record_dispatches(entries[start:stop], table.block, table.part.start)
+            for start, stop in itertools.pairwise([0, *starts, len(entries)])
+        ]
         self._timed: Commands | None = None
 
     def timed_by(self, stopwatch: Stopwatch) -> Commands:

@@ -10,7 +10,8 @@ import numpy as np
 from slang_inductor.codegen.generate import ScheduledKernel
 from slang_inductor.ir import Kernel
 from slang_inductor.planning.barriers import place_barriers
-from slang_inductor.runtime.device import Device
+from slang_inductor.planning.submits import cut
+from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import Entry
 
 _NO_BASE, _STATUS_BASE = -1, -2
@@ -79,10 +80,10 @@ class Table:
         return words.tobytes()
 
 
-def tabulate(device: Device, calls: Iterable[Invocation]) -> Table:
+def tabulate(device: PlannedDevice, calls: Iterable[Invocation]) -> Table:
     words: list[tuple[int, int]] = []
     entries, accesses, scalars, checked = [], [], [], list[Kernel]()
-    scalars_before = 0
+    scalars_before, work = 0, []
     for whole, scheduled, sizes, places in calls:
         own_scalars = [scalar.name for scalar in whole.scalars]
         for dispatch, pipeline in zip(
@@ -113,8 +114,12 @@ def tabulate(device: Device, calls: Iterable[Invocation]) -> Table:
                 [places[name].addresses for name in each] for each in (kernel.reads, kernel.writes)
             )
             accesses.append((reads, writes))
+            work.append([kernel.work.evaluate(sizes)])
         scalars_before += len(whole.scalars)
-    pairs = zip(entries, place_barriers(accesses), strict=True)
+    starts = {part.start for part in cut(work, [device.most_work])[1:]}
+    ordered = tuple(
+        entry._replace(after_barrier=barrier, starts_submit=at in starts)
+        for at, (entry, barrier) in enumerate(zip(entries, place_barriers(accesses), strict=True))
+    )
     bases, offsets = np.array(words, np.int64).T
-    ordered = tuple(entry._replace(after_barrier=barrier) for entry, barrier in pairs)
     return Table(ordered, offsets.astype(np.uint64), bases.copy(), tuple(scalars), tuple(checked))

@@ -1,4 +1,4 @@
-"""One submit: copies in, a recording, copies out."""
+"""Copies in, a recording, and copies out: one submit, unless the recording is long."""
 
 import ctypes
 import functools
@@ -74,28 +74,28 @@ class Transport:
         # their places, and their recording, whether or not the table has changed.
         table = job.table(status.address if status else 0) if job else b""
         update = self._stage_table(job.recording, table, held) if job else ()
-        commands = [job.recording.commands] if job else []
+        submits = [[each] for each in job.recording.submits] if job else []
         if job and job.timing:
-            commands = [job.recording.timed_by(job.timing[0])]
+            submits = [[job.recording.timed_by(job.timing[0])]]
         if job or before or after:
             # Copies bring their own barriers. With none, an empty list stands for one barrier.
             leading = [copies for copies in (update, tuple(before)) if copies] or [()]
-            commands = [
-                *map(self.copy_commands, leading),
-                *commands,
-                self.copy_commands(tuple(after)),
-            ]
+            submits = submits or [[]]
+            submits[0][:0] = map(self.copy_commands, leading)
+            submits[-1].append(self.copy_commands(tuple(after)))
 
         for (tensor, part, *_), target in zip(uploads, targets, strict=True):
             side.copy(target, tensor.data_ptr() + part.start, len(part))
             totals.bytes_to_device += len(part)
-        if commands:
+        if submits:
             if job:
                 job.recording.table_content = b""  # Unknown, if this is interrupted.
-            number = queue.submit(commands, side.hand_over())
+            number = queue.submit(submits[0], side.hand_over())
+            for commands in submits[1:]:
+                number = queue.submit(commands, None)
             if job:
                 job.recording.table_content = table
-            totals.submits += 1
+            totals.submits += len(submits)
             queue.afterwards(held.clear)
             if job and job.failures and status:
                 report = functools.partial(_read_status, status, job.checked, job.failures)

@@ -48,7 +48,7 @@ class StreamedDevice(DirectDevice):
         status, tail = (0,) if command.checked else (), () if is_fixed else grid
 
         def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
-            launch(command, pack(*addresses, *status, *values, *tail))
+            launch(command, pack(*addresses, *status, *values, *tail), elements)
 
         return run
 
@@ -59,8 +59,9 @@ class StreamedDevice(DirectDevice):
 
         def run(arguments: bytes) -> None:
             size = len(arguments) + len(tail)
-            command = commands.get(size) or commands.setdefault(size, Command(function, size, None))
-            self.stream.launch(command, arguments + tail)
+            if size not in commands:
+                commands[size] = Command.single(function, size, None)
+            self.stream.launch(commands[size], arguments + tail, elements)
 
         return run
 
@@ -82,9 +83,9 @@ def _command(
 ) -> tuple[Command, struct.Struct]:
     arguments = dispatch.shader.arguments
     packing = struct.Struct(arguments.packing.format + ("" if grid else GRID.format))
-    checked = dispatch.kernel if dispatch.kernel.checks else None
-    status_offset = 8 * len(arguments.names("address"))
-    return Command(pipeline, packing.size, grid, checked, status_offset), packing
+    status = dispatch.kernel, 8 * len(arguments.names("address"))
+    checked = (status,) if dispatch.kernel.checks else ()
+    return Command.single(pipeline, packing.size, grid, checked), packing
 
 
 opened: list[StreamedDevice] = []

@@ -1,6 +1,6 @@
 """Gathers launches into few submits. The host waits only when it reads, or is far ahead.
 
-All work runs in the order of its launches, with a barrier between any two. So memory can be lent
+All work runs in the order of its commands, with a barrier between any two. So memory can be lent
 again as soon as it is dropped: whatever uses it next runs after all that used it before.
 """
 
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from slang_inductor.ir import Kernel
+from slang_inductor.planning.submits import cut
 from slang_inductor.runtime.device import failed_check
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.failures import Failures, this_thread
@@ -23,26 +24,54 @@ from slang_inductor.stats import totals
 # After a wait the device is idle, so the first submit is short. Each is then twice the last.
 _FEWEST_LAUNCHES, _MOST_LAUNCHES = 8, 64
 _MOST_IN_FLIGHT = 16
+LONG_SERIES = 16
 _TABLE_BYTES = 128 << 10
 _STAGED_BYTES = 16 << 20
 _REMEMBERED_RECORDINGS = 512
-GRID = struct.Struct("3I4x")
+GRID, _ADDRESS = struct.Struct("3I4x"), struct.Struct("Q")
 
 
 @dataclass(frozen=True, eq=False)
 class Command:
-    """What a recording holds of one launch. The rest is in the table."""
+    """What a recording holds of a launch, or of many. The rest is in its part of the table."""
 
-    pipeline: Any
+    entries: tuple[Entry, ...]
     table_bytes: int
-    grid: tuple[int, int, int] | None
-    """If it is None, the grid ends the launch's part of the table, as `GRID`."""
-    checked: Kernel | None = None
-    status_offset: int = 0
-    """Where the address of that kernel's status word belongs."""
+    checked: tuple[tuple[Kernel, int], ...] = ()
+    """The kernels that have a status word, and the bytes at which their addresses belong."""
+
+    @classmethod
+    def single(
+        cls,
+        pipeline: Any,
+        table_bytes: int,
+        grid: tuple[int, int, int] | None,
+        checked: tuple[tuple[Kernel, int], ...] = (),
+        after_barrier: bool = True,
+    ) -> "Command":
+        """A grid that is None ends the part, as `GRID`."""
+        entry = Entry(pipeline, after_barrier, 0, grid, table_bytes - GRID.size)
+        return cls((entry,), table_bytes, checked)
+
+    @classmethod
+    def of_all(cls, commands: Sequence["Command"]) -> "Command":
+        entries, checked, start = list[Entry](), list[tuple[Kernel, int]](), 0
+        for command in commands:
+            entries += [
+                Entry(pipeline, barrier, start + arguments, grid, start + grid_offset)
+                for pipeline, barrier, arguments, grid, grid_offset, _ in command.entries
+            ]
+            checked += [(kernel, start + at) for kernel, at in command.checked]
+            start += command.table_bytes
+        return cls(tuple(entries), start, tuple(checked))
 
 
 _Queued = tuple[Command, bytes, Failures | None]
+
+
+def _fits(batch: list[_Queued]) -> bool:
+    size = sum(len(arguments) for _, arguments, _ in batch)
+    return size <= _TABLE_BYTES and sum(len(each[0].checked) for each in batch) <= _MOST_LAUNCHES
 
 
 class _Slot:
@@ -74,7 +103,7 @@ class LaunchStream:
     def __init__(self, device: PlannedDevice) -> None:
         self._device, self._queue = device, device.queue
         self._queued: list[_Queued] = []
-        self._submit_at = _FEWEST_LAUNCHES
+        self._submit_at, self._work_left = _FEWEST_LAUNCHES, device.most_work
         self._in_doubt: tuple[_Slot, list[_Queued]] | None = None
         self._recording = functools.lru_cache(_REMEMBERED_RECORDINGS)(self._record)
         self._table = device.exclusively(device.lasting.allocate, _TABLE_BYTES)
@@ -91,12 +120,35 @@ class LaunchStream:
         """Each launch then meets the error at once."""
         self._submit_at = 0
 
-    def launch(self, command: Command, arguments: bytes) -> None:
+    def launch(self, command: Command, arguments: bytes, work: int) -> None:
         totals.launches += 1
         self._queued.append((command, arguments, self._failures() if command.checked else None))
-        if len(self._queued) >= self._submit_at or self._queue.lost:
+        self._work_left -= work
+        if len(self._queued) >= self._submit_at or self._work_left < 0 or self._queue.lost:
             self._device.exclusively(self._submit)
             self._submit_at = min(2 * self._submit_at, _MOST_LAUNCHES)
+
+    def joined(self, launches: Sequence[tuple[Command, int]]) -> list[Command]:
+        """As few commands as each fit one submit. A launch comes with its work."""
+        limits = _TABLE_BYTES, _MOST_LAUNCHES, self._device.most_work
+        needs = [(each.table_bytes, len(each.checked), work) for each, work in launches]
+        return [Command.of_all([launches[at][0] for at in part]) for part in cut(needs, limits)]
+
+    def replay(self, commands: Sequence[Command], table: bytes, work: int) -> None:
+        """A long series has submits to itself, so that no other launch changes its recording."""
+        if len(commands) == 1 and len(commands[0].entries) < LONG_SERIES:
+            totals.launches += len(commands[0].entries) - 1
+            self.launch(commands[0], table, work)
+        else:
+            self._device.exclusively(self._replay, commands, table)
+
+    def _replay(self, commands: Sequence[Command], table: bytes) -> None:
+        self._submit()
+        for command in commands:
+            totals.launches += len(command.entries)
+            own, table = table[: command.table_bytes], table[command.table_bytes :]
+            self._queued.append((command, own, self._failures() if command.checked else None))
+            self._submit()
 
     def _failures(self) -> Failures:
         return this_thread.caller.failures_on(self)
@@ -165,10 +217,10 @@ class LaunchStream:
         """Submits all launches, and then the copies. Returns the number to wait for."""
         if self._in_doubt:
             self._settle(*self._in_doubt)
-        waiting = len(self._queued)
+        waiting, self._work_left = len(self._queued), self._device.most_work
         while waiting:
             batch = self._queued[: min(waiting, _MOST_LAUNCHES)]
-            while sum(len(each[1]) for each in batch) > _TABLE_BYTES:
+            while not _fits(batch):
                 batch.pop()
             waiting -= len(batch)
             self._submit_batch(batch, () if waiting else then, stopwatch)
@@ -210,24 +262,17 @@ class LaunchStream:
         self._in_doubt = None
 
     @staticmethod
-    def _with_status(slot: _Slot, batch: list[_Queued]) -> list[bytes]:
-        parts = []
-        for command, arguments, failures in batch:
-            if command.checked and failures:
-                address = struct.pack("Q", slot.status_address + 4 * len(slot.checks))
-                slot.checks.append((command.checked, failures))
-                at = command.status_offset
-                arguments = arguments[:at] + address + arguments[at + len(address) :]
-            parts.append(arguments)
+    def _with_status(slot: _Slot, batch: list[_Queued]) -> list[bytearray]:
+        parts = [bytearray(arguments) for _, arguments, _ in batch]
+        for part, (command, _, failures) in zip(parts, batch, strict=True):
+            for kernel, at in command.checked:
+                assert failures is not None
+                _ADDRESS.pack_into(part, at, slot.status_address + 4 * len(slot.checks))
+                slot.checks.append((kernel, failures))
         return parts
 
     def _record(self, commands: Sequence[Command], stopwatch: Stopwatch | None = None) -> Commands:
-        entries, start = [], 0
-        for command in commands:
-            stop = start + command.table_bytes
-            entries.append(
-                Entry(command.pipeline, start > 0, start, command.grid, stop - GRID.size)
-            )
-            start = stop
-        table = self._table
+        """The copy of the table, which comes before it, ends with a barrier."""
+        first, *rest = Command.of_all(commands).entries
+        entries, table = [first._replace(after_barrier=False), *rest], self._table
         return self._queue.record_dispatches(entries, table.block, table.part.start, stopwatch)

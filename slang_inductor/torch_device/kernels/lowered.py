@@ -13,8 +13,12 @@ from slang_inductor.program import saving
 from slang_inductor.program.model import Program
 from slang_inductor.runtime import linking
 from slang_inductor.runtime.streamed import device as streamed
+from slang_inductor.runtime.streamed import series
+from slang_inductor.runtime.streamed.replay import Replay
 from slang_inductor.toolchain import cache
 from slang_inductor.torch_device.kernels.launcher import EagerLauncher
+
+_REMEMBERED_SIZES = 256
 
 
 @dataclasses.dataclass
@@ -45,7 +49,10 @@ class Lowered:
             entry.name: EagerLauncher(entry, device, program.policy) for entry in program.kernels
         }
         namespace["slang_graph"] = SimpleNamespace(enter=lambda: None)
-        return linking.link(program, namespace)
+        gathered, found = series.gather(program, fewest_launches=2)
+        for name, each in found.items():
+            namespace[name] = Replay(each, namespace, device, _REMEMBERED_SIZES)
+        return linking.link(gathered, namespace)
 
 
 def _key(what: object) -> str:

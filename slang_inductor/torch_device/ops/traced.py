@@ -121,6 +121,9 @@ def _describe(values: Sequence[Any], tensors: list[Tensor], key: list[object]) -
             tensors.append(value)
             key.append((value.shape, value.stride(), value.dtype))
         elif type(value) in (list, tuple):
+            if value and type(value[0]) is int:  # By its schema, so are the others.
+                key.append((*value,))
+                continue
             key.append(len(value))
             if not _describe(value, tensors, key):
                 return False

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import sympy
 import torch
@@ -20,27 +20,41 @@ from slang_inductor.lowering.tracing.axes import NamedAxes
 from slang_inductor.lowering.tracing.elementwise import Ref
 from slang_inductor.lowering.tracing.handler import KernelHandler
 
-_ALTERED = 2048  # As in attention/scores.slang.
+ALTERED = 2048  # As in attention/scores.slang.
 # Beyond this, the gradients of a key and of a value do not fit in registers together.
 _LARGEST_JOINT_HEADS = 128
 
 _Part = Literal["forward", "queries", "keys"]
 
 
+class Source(NamedTuple):
+    """An operand as the kernel sees it, and the buffers that its elements come from."""
+
+    names: tuple[str, ...]
+    size: Position
+    load: Callable[[Position], Any]
+
+    @classmethod
+    def of(cls, tensor: Any) -> "Source":
+        operand = Operand(tensor)
+        return cls((operand.name,), operand.size, operand.load)
+
+
 @dataclasses.dataclass
-class _Call:
-    query: Operand
-    key: Operand
-    value: Operand
-    mask: Operand | None
-    seed: Operand | None
+class Call:
+    query: Source
+    key: Source
+    value: Source
+    mask: Source | None
+    """As a bias."""
+    seed: Source | None
     dropout: float
     causal: bool
     scale: float
-    summary: Operand | None
-    gradient: Operand | None = None
-    log_sum: Operand | None = None
-    delta: Operand | None = None
+    summary: Source | None
+    gradient: Source | None = None
+    log_sum: Source | None = None
+    delta: Source | None = None
 
 
 class _FurtherResult(ir.TemplateBuffer):
@@ -56,7 +70,7 @@ class _FurtherResult(ir.TemplateBuffer):
 
 
 class AttentionNode(ir.TemplateBuffer):
-    def __init__(self, call: _Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> None:
+    def __init__(self, call: Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> None:
         """`layouts` has one or more of the results, by their place among the IR's fields."""
         (first, layout), *more = layouts.items()
         super().__init__(layout, [], None)
@@ -74,7 +88,8 @@ class AttentionNode(ir.TemplateBuffer):
         return [*self._results.values()]
 
     def extract_read_writes(self, normalize: bool = False) -> dependencies.ReadWrites:
-        read = (each.name for each in vars(self._call).values() if isinstance(each, Operand))
+        sources = (each for each in vars(self._call).values() if isinstance(each, Source))
+        read = (name for source in sources for name in source.names)
         written = (each.get_name() for each in self.get_outputs())
         sides = (OrderedSet(map(dependencies.StarDep, names)) for names in (read, written))
         return dependencies.ReadWrites(*sides, OrderedSet())
@@ -102,7 +117,7 @@ class AttentionNode(ir.TemplateBuffer):
     def _operands(self) -> dict[str, Any]:
         call, heads, (query, key, depth, width) = self._call, self.axes.parallel, self.axes.own
 
-        def shared(operand: Operand) -> list[sympy.Expr]:
+        def shared(operand: Source) -> list[sympy.Expr]:
             pairs = zip(heads, call.query.size, operand.size, strict=False)
             return [
                 at if own == size else FloorDiv(at, FloorDiv(size, own)) for at, size, own in pairs
@@ -116,7 +131,7 @@ class AttentionNode(ir.TemplateBuffer):
         }
         if call.mask and call.summary:
             place = [*heads, query, key][-len(call.mask.size) :]
-            found["bias"] = _bias(call.mask, place)
+            found["bias"] = call.mask.load(place)
             blocks = [FloorDiv(at, MASK_BLOCK) for at in place[-2:]]
             found["summary"] = call.summary.load([*place[:-2], *blocks])
         if call.seed:
@@ -138,12 +153,14 @@ def _fixed(size: sympy.Expr) -> sympy.Expr:
     return sympy.Integer(V.graph.sizevars.guard_int(size))
 
 
-def _bias(mask: Operand, place: Position) -> Any:
-    value = mask.load(place)
-    return ops.where(value, 0.0, -math.inf) if mask.layout.dtype is torch.bool else value
+def _as_bias(mask: Any) -> Source:
+    given = Source.of(mask)
+    if mask.get_dtype() is not torch.bool:
+        return given
+    return given._replace(load=lambda place: ops.where(given.load(place), 0.0, -math.inf))
 
 
-def _summarise(mask: Operand) -> Operand:
+def _summarise(mask: Source, device: torch.device) -> Source:
     """With it, kernels skip the blocks that are masked, and read no mask where none is."""
     *outer, queries, keys = mask.size
 
@@ -154,45 +171,41 @@ def _summarise(mask: Operand) -> Operand:
             else sympy.Min(at * MASK_BLOCK + offset, size - 1)
             for at, offset, size in zip(block[-2:], within, (queries, keys), strict=True)
         ]
-        bias = _bias(mask, [*block[:-2], *place])
+        bias = mask.load([*block[:-2], *place])
         visible, altered = (ops.to_dtype(ops.ne(bias, n), torch.int32) for n in (-math.inf, 0.0))
-        return visible + altered * ops.constant(_ALTERED, torch.int32)
+        return visible + altered * ops.constant(ALTERED, torch.int32)
 
     blocks = [*outer, CeilDiv(queries, MASK_BLOCK), CeilDiv(keys, MASK_BLOCK)]
     sides = [sympy.Integer(MASK_BLOCK)] * 2
-    kinds = mask.layout.device, torch.int32, torch.int32
-    return Operand(ir.Reduction.create(*kinds, count, blocks, sides, "sum"))
+    kinds = device, torch.int32, torch.int32
+    return Source.of(ir.Reduction.create(*kinds, count, blocks, sides, "sum"))
 
 
-def _call(arguments: Sequence[Any]) -> _Call:
+def call_of(arguments: Sequence[Any]) -> Call:
     query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
     summary = None
     if mask is not None:
-        mask, summaries = Operand(mask), context.current().mask_summaries
+        mask, summaries = _as_bias(mask), context.current().mask_summaries
         if (source := V.graph.current_node.args[3]) not in summaries:
-            summaries[source] = _summarise(mask)
+            summaries[source] = _summarise(mask, query.get_device())
         summary = summaries[source]
-    operands = Operand(query), Operand(key), Operand(value), mask, seed and Operand(seed)
-    return _Call(*operands, dropout, causal, scale, summary, *map(Operand, more))
+    operands = Source.of(query), Source.of(key), Source.of(value), mask, seed and Source.of(seed)
+    return Call(*operands, dropout, causal, scale, summary, *map(Source.of, more))
 
 
-def _layouts() -> list[ir.FixedLayout]:
+def result_layouts() -> list[ir.FixedLayout]:
     examples = V.graph.current_node.meta["val"]
     return [ir.FallbackKernel.tensor_to_layout(each) for each in examples]
 
 
-def _results(call: _Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> list[Any]:
+def results(call: Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> list[Any]:
     return [*map(ir.TensorBox.create, AttentionNode(call, part, layouts).get_outputs())]
 
 
-def forward(*arguments: Any) -> list[Any]:
-    return _results(_call(arguments), "forward", dict(enumerate(_layouts())))
-
-
 def backward(*arguments: Any) -> list[Any]:
-    call, (query, key, value) = _call(arguments), _layouts()
+    call, (query, key, value) = call_of(arguments), result_layouts()
     joint = _fixed(key.size[-1]) + _fixed(value.size[-1]) <= _LARGEST_JOINT_HEADS
-    results = _results(call, "queries", {0: query})
+    gradients = results(call, "queries", {0: query})
     for layouts in [{0: key, 1: value}] if joint else [{0: key}, {1: value}]:
-        results += _results(call, "keys", layouts)
-    return results
+        gradients += results(call, "keys", layouts)
+    return gradients

@@ -13,7 +13,7 @@ from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
 
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
-from slang_inductor.lowering.ops.matrices.operands import Operand, Position, summed
+from slang_inductor.lowering.ops.matrices.operands import Operand, Position, is_less, summed
 
 aten = torch.ops.aten
 
@@ -48,16 +48,12 @@ class _Channelled(Operand):
         """Whether `place` lies inside, and `more` conditions hold."""
         tests = [*more]
         for at, size in zip(place, self.space, strict=True):
-            tests += [] if at.is_nonnegative else [_less(-1, at)]
-            tests += [_less(at, size)]
+            tests += [] if at.is_nonnegative else [is_less(-1, at)]
+            tests += [is_less(at, size)]
         return functools.reduce(operator.and_, tests)
 
     def masked(self, outer: Position, place: Position, mask: Any) -> Any:
         return ops.masked(mask, lambda: self.load([*outer, *place]), 0.0)
-
-
-def _less(first: sympy.Expr | int, second: sympy.Expr | int) -> Any:
-    return ops.lt(*(ops.index_expr(sympy.sympify(each), torch.int64) for each in (first, second)))
 
 
 def _arranged(channels: Position, space: Position, last: bool) -> list[sympy.Expr]:
@@ -190,7 +186,7 @@ class _Phases:
         # Inductor simplifies a division as if no term were negative, so the taps run backwards.
         lift = (self.taps - 1) * dilation
         scaled = multiple + step * dilation + padding + lift * (stride - 1)
-        test = _less(ModularIndexing(scaled, 1, stride), 1) if stride > 1 else None
+        test = is_less(ModularIndexing(scaled, 1, stride), 1) if stride > 1 else None
         return FloorDiv(scaled, stride) - lift, self.taps - 1 - step, test
 
 

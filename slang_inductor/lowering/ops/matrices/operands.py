@@ -36,6 +36,10 @@ def _dtype_in_memory(node: Any) -> torch.dtype:
     return dtype
 
 
+def is_less(first: sympy.Expr | int, second: sympy.Expr | int) -> Any:
+    return ops.lt(*(ops.index_expr(sympy.sympify(each), torch.int64) for each in (first, second)))
+
+
 def credit_current_op(buffer: ir.Buffer) -> None:
     """Inductor would add the ops that made its operands, which have kernels of their own."""
     buffer.origins = OrderedSet([V.graph.current_node])

@@ -134,11 +134,15 @@ def attend(
 def _attend_like(
     like: Tensor, query: Tensor, key: Tensor, value: Tensor, *rest: Any, **named: Any
 ) -> Tensor:
-    """`like` is ATen's result, whose strides the rest of the graph counts on."""
-    query = query.expand(*like.shape[:-2], *query.shape[-2:])
-    own = 3 if named.get("enable_gqa") else 2
-    key, value = (x.expand(*like.shape[:-own], *x.shape[-own:]) for x in (key, value))
-    order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
+    """`like` is ATen's result, whose strides the rest of the graph counts on.
+
+    Its symbolic sizes were made outside the trace, so none may enter it.
+    """
+    own, operands = 3 if named.get("enable_gqa") else 2, (query, key, value)
+    batch = torch.broadcast_shapes(*(x.shape[:-own] for x in operands))
+    query, key, value = (x.expand(*batch, *x.shape[-own:]) for x in operands)
+    with disable_proxy_modes_tracing():
+        order = sorted(range(like.dim()), key=lambda d: (like.stride(d), like.shape[d] > 1))[::-1]
     return attend(order, query, key, value, *rest, **named)
 
 
