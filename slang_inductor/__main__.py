@@ -15,8 +15,12 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary, description=summary)
-    command = parser.parse_args().command
-    return int(importlib.import_module(f"slang_inductor.commands.{command}").run())
+    commands.choices["doctor"].add_argument(
+        "--check", action="store_true", help="also compare each target's results with eager's"
+    )
+    flags = vars(parser.parse_args())
+    command = importlib.import_module(f"slang_inductor.commands.{flags.pop('command')}")
+    return int(command.run(**flags))
 
 
 if __name__ == "__main__":

@@ -7,9 +7,11 @@ import importlib
 import re
 
 import pytest
+import torch
 from support import ROOT, counting, present, run_python
 
 import slang_inductor as si
+from slang_inductor.commands import check
 
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
@@ -80,6 +82,18 @@ def test_doctor_names_each_target_and_each_cure(cpu):
     output = run_python("-m", "slang_inductor", "doctor", VK_DRIVER_FILES="/no/such/driver.json")
     assert "cpu (CPU tensors): ready" in output and "cuda (CUDA tensors): " in output
     assert re.search(r"vulkan \(CPU tensors\): not available.*mesa-lavapipe", output)
+
+
+def test_doctors_check_finds_a_wrong_kernel(vulkan, monkeypatch, capsys):
+    monkeypatch.setattr(check, "CHECKS", {"sums": check.Check(lambda x: [x.sum(0)], ((9, 9),))})
+    assert check.report(vulkan.runtime)
+    assert re.search(
+        r"ok +probe of arithmetic\n.*ok +sums: .* 1 launches", capsys.readouterr().out, re.S
+    )
+    compile_ = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda fn, **how: compile_(lambda x: fn(x[1:]), **how))
+    assert not check.report(vulkan.runtime)
+    assert "FAILED sums" in capsys.readouterr().out
 
 
 @pytest.mark.quick

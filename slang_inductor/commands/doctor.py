@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from slang_inductor.backend import check_torch_version
+from slang_inductor.commands.check import report
 from slang_inductor.errors import SlangError
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.devices import open_device
@@ -56,16 +57,17 @@ def _version(package: str) -> str:
     )
 
 
-def run() -> bool:
-    """Fails if no target works."""
+def run(check: bool = False) -> bool:
+    """Fails if no target works, or if one fails a check."""
     print(f"Python {platform.python_version()} on {platform.platform()}")
     print(", ".join(f"{package} {_version(package)}" for package in _PACKAGES))
     print(f"Cache: {cache.directory()}\n")
-    findings = list(examine_all())
+    findings, has_failed = list(examine_all()), False
     for finding in findings:
         if finding.device:
             notes = "; ".join([finding.device.name, *finding.device.workarounds])
-            print(f"{finding}: ready, on {notes}")
+            print(f"{finding}: ready, on {notes}", flush=True)
+            has_failed |= check and not report(finding.device)
         else:
             print(f"{finding}: not available. {finding.problem}")
     if any(finding.device and finding.target == "vulkan" for finding in findings):
@@ -73,4 +75,4 @@ def run() -> bool:
 
         print("\nThe option vulkan_device takes a number from here, or part of a name:")
         print(*(f"  {number}: {adapter}" for number, adapter in enumerate(listed())), sep="\n")
-    return not any(finding.device for finding in findings)
+    return has_failed or not any(finding.device for finding in findings)

@@ -17,6 +17,12 @@ _LOWERED_FOR = ("owns_memory", "shares_memory", "has_float64")
 
 @functools.cache
 def open_device(target: str, cuda_index: int | None, choice: str | None) -> Device:
+    if torch.version.hip and (target == "cuda" or cuda_index is not None):
+        raise TargetError(
+            "These tensors are ROCm's, which torch also calls cuda, and Slang kernels cannot reach "
+            "them. Move the model and its inputs to slang_inductor.device(), which uses the same "
+            "GPU through Vulkan."
+        )
     if target == "vulkan":
         from slang_inductor.runtime.vulkan.device import open_vulkan
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,12 +40,27 @@ def _header_flags() -> tuple[str, ...]:
     return tuple(f"-I{folder}" for folder in dict.fromkeys(folders) if folder)
 
 
+def architecture_for(gpu: tuple[int, ...], known: Sequence[int]) -> str:
+    """A cubin runs on its major version's later GPUs. For any later GPU the driver compiles PTX.
+
+    >>> [architecture_for(gpu, [75, 90, 100, 120]) for gpu in ((9, 0), (10, 3), (13, 0))]
+    ['sm_90', 'sm_100', 'compute_120']
+    """
+    if not (older := [each for each in known if divmod(each, 10) <= gpu]):
+        raise TargetError(
+            "This NVRTC compiles for compute capability {}.{} and later, and the GPU has {}.{}. "
+            "Install a build of torch for an older CUDA.".format(*divmod(min(known), 10), *gpu)
+        )
+    return f"{'sm' if max(older) // 10 == gpu[0] else 'compute'}_{max(older)}"
+
+
 class CudaToolchain(Toolchain):
     target = "cuda"
 
     def __init__(self, compute_capability: tuple[int, ...], warp_size: int) -> None:
         self._nvrtc, self.nvrtc_version = _load_nvrtc()
-        self._architecture = "sm_{}{}".format(*compute_capability)
+        _, known = self._nvrtc.nvrtcGetSupportedArchs()
+        self._architecture = architecture_for(compute_capability, known)
         self._flags = ("-target", "cuda", "-DCUDA", f"-DSUBGROUP_SIZE={warp_size}", *COMMON_FLAGS)
 
     @property
@@ -55,11 +71,15 @@ class CudaToolchain(Toolchain):
     def version(self) -> str:
         return "{}, NVRTC {}.{}".format(super().version, *self.nvrtc_version)
 
-    def _local_bytes(self, program: Any) -> int:
-        """Of the largest frame, as the PTX declares it."""
+    def _ptx(self, program: Any) -> bytes:
         ptx = bytearray(self._nvrtc.nvrtcGetPTXSize(program)[1])
         self._nvrtc.nvrtcGetPTX(program, ptx)
-        return max(map(int, re.findall(rb"__local_depot\d+\[(\d+)\]", ptx)), default=0)
+        return bytes(ptx)
+
+    def _local_bytes(self, program: Any) -> int:
+        """Of the largest frame, as the PTX declares it."""
+        frames = re.findall(rb"__local_depot\d+\[(\d+)\]", self._ptx(program))
+        return max(map(int, frames), default=0)
 
     def _compile(self, shader: Shader) -> bytes:
         code = tall_matrices.repaired(slang.translate(shader.source, self._flags))
@@ -90,6 +110,8 @@ class CudaToolchain(Toolchain):
                 )
             if users:
                 refusals.check_local_memory(self._local_bytes(program))
+            if self._architecture.startswith("compute"):
+                return self._ptx(program)
             cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
             nvrtc.nvrtcGetCUBIN(program, cubin)
             return bytes(cubin)

@@ -78,6 +78,16 @@ __device__ __forceinline__ void atomic_add(uint* address, longlong value) {
     atomicAdd((ulonglong*)address, ulonglong(value));
 }
 
+#if __CUDA_ARCH__ < 600  // Maxwell has no such instruction.
+__device__ __forceinline__ void atomic_add(uint* address, double value) {
+    ulonglong* word = (ulonglong*)address;
+    for (ulonglong seen = *word, expected = ~seen; seen != expected;) {
+        expected = seen;
+        seen = atomicCAS(word, seen, __double_as_longlong(__longlong_as_double(seen) + value));
+    }
+}
+#endif
+
 __device__ __forceinline__ void fail_check(bool is_index_error) {
     assert(!is_index_error && "index out of bounds");
     assert(false && "a check in the compiled graph failed");

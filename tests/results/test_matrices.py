@@ -181,7 +181,7 @@ def repeated(x, times=2):
 @pytest.mark.parametrize(
     ("dtype", "queries", "keys", "mask_shape", "dynamic"),
     [
-        (torch.float16, 1, 192, (1, 1, 1, 192), False),
+        (torch.float16, 1, 576, (1, 1, 1, 576), False),
         (torch.float32, 1, 150, None, True),
         (torch.bfloat16, 2, 150, (2, 4, 2, 150), False),
     ],

@@ -3,11 +3,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from described import compile_for_cuda, h100
+from described import compile_for_cuda, h100, toolchain
 from support import assert_same, counting, present, whole
 from torch.profiler import ProfilerActivity, profile
 
+import slang_inductor as si
+from slang_inductor import ahead_of_time
+from slang_inductor.codegen.generate import generate
 from slang_inductor.description import Description
+from slang_inductor.runtime.devices import open_device
+from slang_inductor.toolchain.choice import toolchain_for
 
 SLOW_CYCLES = 200_000_000
 
@@ -55,6 +60,58 @@ def test_nvrtc_compiles_the_gpu_schedules(cpu, dtype):
 def test_nvrtc_compiles_the_schedules_that_share(cpu, fn, changes, call):
     sources = compile_for_cuda(h100("cuda"), fn, torch.rand(256, 2**15), **changes)
     assert call in sources[-1]
+
+
+def test_each_gpu_gets_code_that_it_can_run(cpu):
+    def binary(*architecture):
+        device = Description("cuda", "any", 32, 1024, 100, architecture=architecture)
+        [program] = ahead_of_time.programs(torch.sin, [torch.ones(9)], device)
+        [shader] = generate(program.kernels[0].kernel, {}, device).shaders
+        return toolchain(device).build(shader)
+
+    assert binary(9, 9) == binary(9, 0) and binary(9, 0).startswith(b"\x7fELF")
+    assert b".target sm_" in binary(99, 0)  # PTX, for the driver to compile.
+    with pytest.raises(si.SlangError, match=r"the GPU has 3\.0"):
+        toolchain_for(Description("cuda", "Kepler", 32, 1024, 2, architecture=(3, 0)))
+
+
+def test_ptx_with_the_oldest_gpus_code_runs(cuda, monkeypatch, tmp_path):
+    from slang_inductor.toolchain import cuda as module
+
+    (old := tmp_path / "old.h").write_text(
+        module._PRELUDE.read_text().replace("__CUDA_ARCH__", "500")
+    )
+    monkeypatch.setattr(module, "_PRELUDE", old)
+    monkeypatch.setattr(cuda.runtime.toolchain, "_architecture", "compute_75")
+    x, which = whole(500, 9, dtype=torch.float64), torch.randint(3, (500,))
+    cuda.check(
+        lambda x, at: (x[:3].index_add(0, at, x), (x / 7).half(), (x / 7).bfloat16()), x, which
+    )
+
+
+def test_a_small_gpu_has_small_clusters(cuda, monkeypatch):
+    from slang_inductor.runtime.direct import cuda as module
+
+    if cuda.runtime.description.architecture < (9, 0):
+        pytest.skip("This GPU has no clusters.")
+    assert cuda.runtime.description.max_cluster > 1
+    monkeypatch.setattr(module.driver, "cuOccupancyMaxPotentialClusterSize", lambda *_: (0, 3))
+    assert module.CudaDevice(0).description.max_cluster == 2
+
+
+def test_tensors_on_a_gpu_that_is_not_the_current_one(gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("It needs a second GPU.")
+    x = whole(64, 64).to("cuda:1")
+    assert_same(gpu.run(lambda x: x.cumsum(1).amax(0), x), x.cumsum(1).amax(0))
+    assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.parametrize("target", ["cuda", "vulkan"])
+def test_rocms_tensors_are_refused_with_a_cure(monkeypatch, target):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(si.SlangError, match=r"ROCm.*slang_inductor\.device\(\)"):
+        open_device.__wrapped__(target, 0, None)
 
 
 def test_work_follows_the_current_stream(gpu):

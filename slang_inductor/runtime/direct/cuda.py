@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
+from slang_inductor.codegen.counts import power_below
 from slang_inductor.codegen.generate import Dispatch
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.description import Description
@@ -21,6 +22,7 @@ _MOST_ARGUMENT_BYTES = 32768
 _MOST_THREADS = 1024
 _PORTABLE_CLUSTER = 8
 _HEAD_START_CYCLES = 300_000
+_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\0"
 
 
 def checked(result: Sequence[Any]) -> Any:
@@ -65,15 +67,35 @@ class _ThreadState(threading.local):
         self.parameters = ctypes.addressof(self._parameters)
 
 
-def _describe(index: int) -> Description:
-    properties = torch.cuda.get_device_properties(index)
+def _largest_cluster(context: Context, shared_bytes: int) -> int:
+    """A small GPU, or a MIG slice, has fewer processors together than are portable elsewhere.
+
+    The driver is asked about a kernel whose shared memory leaves room for one group on each.
+    """
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.blockDimX = _PORTABLE_CLUSTER, _MOST_THREADS
+    config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+    config.sharedMemBytes = shared_bytes
+    allowance = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    with context.current():
+        module = checked(driver.cuModuleLoadData(_EMPTY_KERNEL))
+        function = checked(driver.cuModuleGetFunction(module, b"empty"))
+        checked(driver.cuFuncSetAttribute(function, allowance, shared_bytes))
+        largest = checked(driver.cuOccupancyMaxPotentialClusterSize(function, config))
+        checked(driver.cuModuleUnload(module))
+    return power_below(min(largest, _PORTABLE_CLUSTER))
+
+
+def _describe(index: int, context: Context) -> Description:
+    properties: Any = torch.cuda.get_device_properties(index)
+    has_clusters, shared_bytes = properties.major >= 9, properties.shared_memory_per_block_optin
     return Description(
         "cuda",
         properties.name,
         properties.warp_size,
         _MOST_THREADS,
         properties.multi_processor_count,
-        max_cluster=_PORTABLE_CLUSTER if properties.major >= 9 else 1,
+        max_cluster=_largest_cluster(context, shared_bytes) if has_clusters else 1,
         architecture=(properties.major, properties.minor),
         wide_atomics=properties.major >= 9,
         forward_progress=True,
@@ -82,10 +104,11 @@ def _describe(index: int) -> Description:
 
 class CudaDevice(DirectDevice):
     def __init__(self, index: int) -> None:
-        super().__init__(_describe(index), torch.device("cuda", index))
-        self.name = self.description.name
         self._context = Context(index)
-        self._thread = _ThreadState(self._context)
+        super().__init__(_describe(index, self._context), torch.device("cuda", index))
+        self.name = self.description.name
+        with torch.cuda.device(index):  # Adopting a context would make its GPU the current one.
+            self._thread = _ThreadState(self._context)
 
     def _load(self, shader: Shader, binary: bytes) -> Any:
         with self._context.current():

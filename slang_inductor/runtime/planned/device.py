@@ -105,8 +105,7 @@ class PlannedDevice(Device):
     def exclusively(self, action: Callable[..., _Result], *arguments: Any) -> _Result:
         """Calls it while the device is this thread's, with its stream after the earlier users."""
         self.check_process()
-        self.side.check_usable()
-        result = self._lock.take(self._on_stream, action, arguments)
+        result: _Result = self.side.selected(self._lock.take, self._on_stream, action, arguments)
         if self._wants_trim:
             self.trim()
         return result

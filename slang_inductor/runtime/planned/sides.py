@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,8 +18,9 @@ class Side(abc.ABC):
     asynchronous: bool
     """Whether its work runs behind the host, as on a CUDA stream."""
 
-    def check_usable(self) -> None:  # noqa: B027
-        """Raises if this thread may not use the device now."""
+    def selected(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls it with torch's device as the current one, or raises if that cannot be used now."""
+        return action(*arguments)
 
     def enter(self) -> None:  # noqa: B027
         """Orders what this thread does next after all earlier uses of the device's memory."""

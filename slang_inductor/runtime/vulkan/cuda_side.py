@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -95,10 +96,18 @@ class CudaSide(Side):
             block.unmap = unmap
             block.pointer = int(checked(driver.cuExternalMemoryGetMappedBuffer(memory, whole)))
 
-    def check_usable(self) -> None:
-        self._context.adopt()
-        if torch._C._cuda_isCurrentStreamCapturing():
-            raise UnsupportedError("A CUDA graph cannot capture Vulkan work. Use the cuda target.")
+    def selected(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        """The default stream has the same handle on every GPU, so the context decides."""
+        previous = torch.cuda._exchange_device(self._index)
+        try:
+            self._context.adopt()
+            if torch._C._cuda_isCurrentStreamCapturing():
+                raise UnsupportedError(
+                    "A CUDA graph cannot capture Vulkan work. Use the cuda target."
+                )
+            return action(*arguments)
+        finally:
+            torch.cuda._maybe_exchange_device(previous)
 
     def enter(self) -> None:
         stream = torch._C._cuda_getCurrentRawStream(self._index)

@@ -128,7 +128,10 @@ class _Parts:
 
             ranges = [*layout.size], [self._count]
             kinds = device, torch.float32, torch.float32
-            return ir.Reduction.create(*kinds, inner, *ranges, kind).make_loader()
+            found = ir.Reduction.create(*kinds, inner, *ranges, kind)
+            if isinstance(found.data.data, ir.Reduction):  # A short one is unrolled.
+                found.realize()
+            return found.make_loader()
 
         def log_sum(_: Position, row: Position) -> Any:
             """That of a part that is wholly masked is infinite."""
