@@ -13,6 +13,7 @@ from slang_inductor.ir import DType
 DriverFault = Literal[
     "loose_division",  # Quotients and square roots are approximate, which Vulkan allows.
     "folds_zero_quotients",  # A quotient with a constant zero on either side is wrong.
+    "no_matrices_in_structs",  # Its compiler crashes on a cooperative matrix in a struct.
     "no_subgroup_barrier",  # A subgroup's barrier counts as the whole group's.
     "unfused_fma",  # A multiply-add rounds its product.
     "reorders_floats",  # Range reduction in floats loses the digits that it is meant to keep.
@@ -33,10 +34,13 @@ class Fragment:
 
 @dataclass(frozen=True)
 class TileCosts:
-    """The terms of the estimate that ranks a product's tiles. Times are one processor's cycles."""
+    """The terms of the estimate that ranks a product's tiles. Times are one processor's cycles.
 
-    registers: int = 65536
-    """Of one processor. They limit how many groups it runs at once."""
+    The defaults were fitted on an H100. `python -m bench.tile_costs` fits them to a device.
+    """
+
+    lean: bool = False
+    """Whether tiles are lean, and held to an estimate of their registers."""
     cooperative_registers: int = 60
     plain_registers: int = 120
     """What a thread needs beside its sums and its loads, with and without fragments."""
@@ -86,6 +90,38 @@ class Heuristics:
     tiles: TileCosts = TileCosts()
 
 
+def nominal_heuristics(thread_registers: int, processor_registers: int) -> Heuristics:
+    """For a GPU on which nothing was timed: round numbers, and what its registers allow."""
+    resident_threads = 512
+    resident_registers = min(thread_registers, processor_registers // resident_threads)
+    costs = TileCosts(
+        lean=True,
+        cooperative_registers=52,
+        plain_registers=36,
+        # A processor has 64 lanes, its matrix unit is four times as fast, and it reads 128 bytes of
+        # shared memory in a cycle.
+        cooperative_rate=256,
+        plain_rate=64,
+        staging=0.5,
+        division=0.125,
+        fragment_load=0.125,
+        step=64,
+        latency=512,
+        division_latency=16,
+        busy_threads=256,
+        unhidden_share=1,
+        ending=1024,
+        merge=4096,
+        merge_for_a_result=1,
+    )
+    return Heuristics(
+        row_registers=min(thread_registers // 4, 32),
+        resident_threads=resident_threads,
+        resident_registers=resident_registers - 48,
+        tiles=costs,
+    )
+
+
 @dataclass(frozen=True)
 class Description:
     target: str
@@ -100,8 +136,11 @@ class Description:
     """How many groups run side by side, counting one for each multiprocessor."""
     max_cluster: int = 1
     """How many groups can reach each other's shared memory."""
-    shared_bytes: int = 0
-    """The shared memory that a group's tiles may take."""
+    shared_bytes: int = 49152
+    """The shared memory that a group may take. The default is CUDA's limit."""
+    thread_registers: int = 255
+    processor_registers: int = 65536
+    """In words of 32 bits: the most that one thread has, and all of one processor's."""
     argument_bytes: int = 4096
     """The most that one launch passes by value, which limits a batch."""
     architecture: tuple[int, ...] = ()
@@ -146,9 +185,13 @@ class Description:
     def serial(self) -> bool:
         return self.max_threads == 1
 
+    def registers_among(self, threads: int) -> int:
+        """The most that each thread has in a group of so many."""
+        return min(self.thread_registers, self.processor_registers // threads)
+
     def is_whole_subgroups(self, threads: int) -> bool:
         return threads % self.subgroup_size == 0 and threads <= self.max_threads
 
 
 # The core count stays out, so that results do not depend on the number of threads.
-CPU = Description("cpu", "", subgroup_size=1, max_threads=1, processors=32)
+CPU = Description("cpu", "", subgroup_size=1, max_threads=1, processors=32, shared_bytes=0)

@@ -8,13 +8,14 @@ from slang_inductor.codegen.passes.flatten import flatten
 from slang_inductor.codegen.passes.scratch import Piece, Scratch, Split
 from slang_inductor.codegen.passes.split import chain_scans, split
 from slang_inductor.codegen.printing.printer import print_shader
-from slang_inductor.codegen.schedules import heuristics
+from slang_inductor.codegen.schedules import heuristics, shrinking
 from slang_inductor.codegen.schedules.geometry import RowGeometry
 from slang_inductor.codegen.schedules.schedule import Schedule
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
+from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import Facts, Index, Kernel, as_reduction, range_of, verified
 
 AnySchedule = Schedule | Tiles
@@ -55,6 +56,15 @@ def check(schedule: AnySchedule, kernel: Kernel, device: Description) -> None:
         schedule.check(as_reduction(kernel), device)
 
 
+def smaller(
+    schedule: AnySchedule, kernel: Kernel, sizes: Facts, device: Description
+) -> AnySchedule | None:
+    """The next best that takes fewer registers, if there is one."""
+    if isinstance(schedule, Tiles):
+        return choice.smaller(schedule, kernel, sizes, device)
+    return shrinking.with_fewer_registers(schedule, as_reduction(kernel), device)
+
+
 def generate(
     kernel: Kernel,
     sizes: Facts,
@@ -63,10 +73,33 @@ def generate(
     schedule: AnySchedule | None = None,
     batch: int = 0,
 ) -> ScheduledKernel:
-    """The result is right for all sizes that `sizes` allows. Heuristics supply the schedule."""
+    """The result is right for all sizes that `sizes` allows. Heuristics supply the schedule.
+
+    One that takes more shared memory than the device has gives way to one with fewer threads.
+    """
     schedule = schedule or choose(kernel, sizes, device)
     check(schedule, kernel, device)
+    scheduled = _generate(kernel, sizes, device, misaligned, schedule, batch)
+    needed = max(shader.shared_bytes for shader in scheduled.shaders)
+    if needed <= device.shared_bytes:
+        return scheduled
+    assert isinstance(schedule, Schedule), "tiles that pass their check fit"
+    if fewer := shrinking.with_fewer_threads(schedule, as_reduction(kernel), device):
+        return generate(kernel, sizes, device, misaligned, fewer, batch)
+    raise UnsupportedError(
+        f"Kernel {kernel.name} needs {needed:,} bytes of shared memory, and {device.name} allows "
+        f"{device.shared_bytes:,}. Compile fewer reductions of one tensor together."
+    )
 
+
+def _generate(
+    kernel: Kernel,
+    sizes: Facts,
+    device: Description,
+    misaligned: frozenset[str],
+    schedule: AnySchedule,
+    batch: int,
+) -> ScheduledKernel:
     def in_rows(piece: Kernel, rows: Schedule) -> RowGeometry:
         spread = rows.chained or not kernel.reduced
         return RowGeometry(piece, sizes, device, misaligned, rows, spread, batch)

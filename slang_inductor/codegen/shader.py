@@ -17,3 +17,5 @@ class Shader:
     """How many groups must fit on one processor at once, if that matters."""
     cluster: int = 1
     arguments: Arguments = field(default_factory=Arguments)
+    shared_bytes: int = 0
+    """The most that a group takes, where the code generator wrote all of the source."""

@@ -3,7 +3,7 @@
 import abc
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -16,7 +16,7 @@ from slang_inductor.errors import KernelAssertionError, KernelIndexError
 from slang_inductor.ir import Kernel
 from slang_inductor.program.model import KernelEntry, Policy
 from slang_inductor.toolchain.choice import toolchain_for
-from slang_inductor.tuning.variants import Variants
+from slang_inductor.tuning.variants import ALIGNED, Variant, Variants
 
 # Where Inductor logs the wrapper, so that TORCH_LOGS=output_code shows both.
 _output_code = torch._logging.getArtifactLogger("torch._inductor.codecache", "output_code")
@@ -37,6 +37,14 @@ class Device(abc.ABC):
     @abc.abstractmethod
     def _load(self, shader: Shader, binary: bytes) -> Any:
         """Returns the target's handle to the function."""
+
+    @property
+    def reports_spills(self) -> bool:
+        return False
+
+    def spills(self, function: Any) -> int:
+        """How many values a thread keeps in memory for want of registers, if it reports that."""
+        raise NotImplementedError
 
     def _build_and_load(self, shader: Shader) -> Any:
         return self._load(shader, self.toolchain.build(shader))
@@ -85,6 +93,12 @@ class DeviceKernel(Variants):
     def __init__(self, entry: KernelEntry, device: Device, policy: Policy) -> None:
         super().__init__(entry, device.description, policy)
         self.device = device
+
+    def variant(self, sizes: Sequence[int], misaligned: frozenset[str] = ALIGNED) -> Variant:
+        variant, device = super().variant(sizes, misaligned), self.device
+        if device.reports_spills:
+            variant.give_way(lambda shader: device.spills(*device.load([shader])))
+        return variant
 
 
 def failed_check(kernel: Kernel, status: int) -> KernelAssertionError:

@@ -76,13 +76,15 @@ struct Side<U : IUnit, let Outer : int, let Depth : int, let Deep : int, let Thr
 
 // Down × Across teams share Rows × Columns sums, and take Depth of K in a step.
 //
-// Each stage works ahead of the next: global loads by a step, and shared loads by a fragment.
+// Each stage works ahead of the next: global loads by a step, and shared loads by a fragment,
+// unless the unit is lean.
 public struct Product<
     U : IUnit, let Rows : int, let Columns : int, let Depth : int, let Down : int, let Across : int,
     let LeftDeep : int, let RightDeep : int>
 {
     typealias LeftSide = Side<U, Rows, Depth, LeftDeep, Down * Across * U.TEAM>;
     typealias RightSide = Side<U, Columns, Depth, RightDeep, Down * Across * U.TEAM>;
+    typealias Share = Sums<U, Rows / Down, Columns / Across>;
 
     public static void run<A : IMatrix, B : IMatrix, C : IOutput>(
         A a, B b, C output, int2 tile, int start, int stop)
@@ -90,11 +92,35 @@ public struct Product<
         let corner = tile * int2(Rows, Columns);
         let team = teamIndex<U>();
         let own = int2(team / Across * (Rows / Down), team % Across * (Columns / Across));
-        var sums = Sums<U, Rows / Down, Columns / Across>(0);
+        var sums = Share(0);
         var left = LeftSide(corner.x, 0);
         var right = RightSide(corner.y, LeftSide.size());
-        Factors<U, Rows / Down, Columns / Across> factors;
+        if (U.LEAN) addLeanly(sums, left, right, a, b, own, start, stop);
+        else addAhead(sums, left, right, a, b, own, start, stop);
+        GroupMemoryBarrierWithGroupSync();
+        sums.emit(output, corner.x + own.x, corner.y + own.y);
+    }
 
+    [ForceInline] static void addLeanly<A : IMatrix, B : IMatrix>(
+        inout Share sums, inout LeftSide left, inout RightSide right, A a, B b, int2 own, int start,
+        int stop)
+    {
+        if (start >= stop) return;
+        left.fetch(a, start);
+        right.fetch(b, start);
+        for (int depth = start; depth < stop; depth += Depth)
+        {
+            GroupMemoryBarrierWithGroupSync();
+            advance(left, right, a, b, depth + Depth < stop ? depth + Depth : depth);
+            sums.add(left.staged(own.x), right.staged(own.y), Count<Depth>());
+        }
+    }
+
+    [ForceInline] static void addAhead<A : IMatrix, B : IMatrix>(
+        inout Share sums, inout LeftSide left, inout RightSide right, A a, B b, int2 own, int start,
+        int stop)
+    {
+        Factors<U, Rows / Down, Columns / Across> factors;
         if (start < stop)
         {
             left.fetch(a, start);
@@ -117,8 +143,6 @@ public struct Product<
                 sums.add(current);
             }
         }
-        GroupMemoryBarrierWithGroupSync();
-        sums.emit(output, corner.x + own.x, corner.y + own.y);
     }
 
     static void advance<A : IMatrix, B : IMatrix>(

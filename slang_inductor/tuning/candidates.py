@@ -23,7 +23,8 @@ def candidates(
     kernel: Kernel, sizes: Facts, device: Description, start: AnySchedule
 ) -> list[AnySchedule]:
     if isinstance(start, Tiles):
-        return [*choice.ranked(kernel, sizes, device)[1 : 1 + _MOST_CANDIDATES]]
+        others = [each for each in choice.ranked(kernel, sizes, device) if each != start]
+        return [*others[:_MOST_CANDIDATES]]
     kernel = as_reduction(kernel)
     traffic, found = Traffic(kernel, sizes), {start: None}
     row_size, rows = traffic.extent(start.r_axes), traffic.extent(start.x_axes)

@@ -103,7 +103,7 @@ def _schedule(fields: dict[str, Any]) -> AnySchedule:
     schedule = (Tiles if "rows" in fields else Schedule)(**fields | axes)
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
-        if name in ("peeled", "prefetches", "staged", "chained", "cooperative"):
+        if name in ("peeled", "prefetches", "staged", "chained", "cooperative", "lean"):
             fits = type(value) is bool
         elif name not in ("x_axes", "r_axes", "lanes_along"):
             fits = value is None or (

@@ -6,10 +6,11 @@ else from the heuristics, and whose Slang is generated once.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from slang_inductor.codegen.generate import AnySchedule, ScheduledKernel, choose, generate
+from slang_inductor.codegen.generate import AnySchedule, ScheduledKernel, choose, generate, smaller
 from slang_inductor.codegen.shader import Shader
+from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
 from slang_inductor.ir import Facts, Kernel, Range, Store, range_of
 from slang_inductor.planning.intervals import hull, within
@@ -25,6 +26,9 @@ from slang_inductor.tuning.site import Site
 # Enough for a 16-byte access to 16-bit floats.
 USEFUL_DIVISOR = 8
 ALIGNED: frozenset[str] = frozenset()
+# A few spills cost less than a schedule with more passes would. Tiles' would be in their loop.
+_BEARABLE_SPILLS = 4
+_MOST_RETREATS = 4
 
 
 @functools.lru_cache(maxsize=1024)
@@ -62,6 +66,7 @@ class Variant:
         if self.tunable and (known := records.current()):
             self.outcome = known.find(self._key, kernel, device)
         self._built: dict[AnySchedule, ScheduledKernel] = {}
+        self._has_given_way = False
 
     @property
     def _key(self) -> records.Key:
@@ -83,6 +88,23 @@ class Variant:
             )
             self._built[schedule] = scheduled
         return scheduled
+
+    def give_way(self, spills: Callable[[Shader], int]) -> None:
+        """Replaces the heuristic's schedule with a smaller one, if that spills less.
+
+        `spills` builds a shader, and asks the driver. A schedule that was tuned has been timed.
+        """
+        if self._has_given_way or self.outcome:
+            return
+        schedule: AnySchedule | None = self._default
+        bearable = 0 if isinstance(schedule, Tiles) else _BEARABLE_SPILLS
+        tried: dict[AnySchedule, int] = {}
+        while schedule and len(tried) <= _MOST_RETREATS:
+            tried[schedule] = max(map(spills, self.build(schedule).shaders))
+            if tried[schedule] <= bearable:
+                break
+            schedule = smaller(schedule, self._kernel, self._sizes, self._device)
+        self._default, self._has_given_way = min(tried, key=tried.__getitem__), True
 
     def candidates(self) -> list[AnySchedule]:
         return candidates(self._kernel, self._sizes, self._device, self._default)
@@ -107,6 +129,10 @@ class Variants:
         self.for_batch = functools.cache(self._for_batch)
 
     def variant(self, sizes: Sequence[int], misaligned: frozenset[str] = ALIGNED) -> Variant:
+        return self.as_chosen(sizes, misaligned)
+
+    def as_chosen(self, sizes: Sequence[int], misaligned: frozenset[str] = ALIGNED) -> Variant:
+        """Waits for no compiler, so its schedule may yet give way."""
         key = self.classes(sizes), misaligned
         return self._variants.get(key) or self._variants.setdefault(
             key, Variant(self.kernel, self.description, self.policy, dict(key[0]), misaligned)
@@ -119,7 +145,7 @@ class Variants:
         """For the sizes of the call that was traced."""
         if self.entry.batched:
             return self.for_batch(ALIGNED).shaders
-        variant = self.variant(self.entry.hints)
+        variant = self.as_chosen(self.entry.hints)
         others = variant.candidates() if with_candidates and variant.untuned else []
         everything = variant.scheduled, *map(variant.build, others)
         return [shader for each in everything for shader in each.shaders]

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 import slang_inductor as si
 from slang_inductor.codegen.tiles import choice
+from slang_inductor.description import Heuristics, nominal_heuristics
 
 # An example takes seconds, so a failing one is not shrunk.
 drawing = settings(
@@ -60,8 +61,12 @@ def drawn_tiles(data):
     """Any legal ones in place of the best, but no large ones, which lavapipe compiles slowly."""
     ranked, number = choice.ranked, data.draw(st.integers(0, 10**6), label="tiles")
 
-    def drawn(*args):
-        small = [each for each in ranked(*args) if each.rows * each.columns <= 512 * each.down]
+    def drawn(kernel, sizes, device):
+        # Those that NVIDIA's GPUs get, and the lean ones of all others.
+        kinds = Heuristics(), nominal_heuristics(128, 65536)
+        described = dataclasses.replace(device, heuristics=kinds[number % 3 == 2])
+        legal = ranked(kernel, sizes, described)
+        small = [each for each in legal if each.rows * each.columns <= 512 * each.down]
         return small and [small[number % len(small)]]
 
     torch.compiler.reset()

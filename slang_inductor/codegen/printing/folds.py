@@ -9,9 +9,6 @@ from slang_inductor.codegen.printing.expressions import value_type
 from slang_inductor.codegen.printing.grid import GridPrinter
 from slang_inductor.ir import Index, Reduce, Scope, Store
 
-# For the states that are exchanged behind one barrier. Vulkan promises only twice as much in all.
-_SHARED_BYTES = 8192
-
 
 def _each(count: int, first: int = 0, variable: str = "lane") -> str:
     return f"[unroll] for (int {variable} = {first}; {variable} < {count}; {variable}++)"
@@ -38,14 +35,19 @@ class _FoldPrinter:
             return
         stride = others if along_r == self.grid.by_column else 1
         in_subgroup = min(members, max(self.geometry.device.subgroup_size // stride, 1))
-        room = _SHARED_BYTES // (state_bytes * schedule.threads // in_subgroup)
+        each_bytes = state_bytes * schedule.threads // in_subgroup
+        room = self.geometry.exchange_bytes // each_bytes
         at_once = max(n for n in range(1, count + 1) if count % n == 0 and n <= max(room, 1))
         team = f"{kind}, {count}, {at_once}, {schedule.threads}, {stride}, {members}"
         self.modules.add("group")
         self.line(f"reduceAcross<{team}>({array}, thread);")
+        shared = self.body.out.shared
+        if members > in_subgroup:
+            shared[f"{kind}, {at_once}, {schedule.threads // in_subgroup}"] = at_once * each_bytes
         if schedule.cluster > 1:
             team = f"{kind}, {count}, {schedule.cluster}"
             self.line(f"reduceAcrossCluster<{team}>({array}, thread, int(rank));")
+            shared[f"cluster of {team}"] = count * schedule.cluster * state_bytes
 
 
 class Reductions(_FoldPrinter):
@@ -131,6 +133,9 @@ class Scans(_FoldPrinter):
             self.body.print(cursor, Wanted(scan.operands, each_lane=[collect]))
             if schedule.r_threads > 1:
                 team = f"{kind}, {schedule.threads}, {schedule.r_threads}, {schedule.lanes}"
+                subgroup = self.geometry.device.subgroup_size
+                if schedule.r_threads > subgroup:
+                    self.body.out.shared[kind] = states.size(scan) * schedule.threads // subgroup
                 with self.body.step_loop(cursor, guarded=False):
                     start = (
                         Index.of("iteration" if schedule.chained else 0) * schedule.r_per_iteration
@@ -144,6 +149,7 @@ class Scans(_FoldPrinter):
     def _print_look_back(self, cursor: Cursor, at: int, item: str) -> None:
         [links] = (chain for chain in self.kernel.chains if chain.scan == at)
         self.modules.add("chain")
+        self.body.out.shared[f"chain of {at}"] = states.size(self.kernel.scans[at])
         chain = f"args.{links.buffer}, {self.grid.text(links.index)}, iteration"
         self.line(f"let before_{at} = lookBack({chain}, carry_{at}, thread);")
         body = self.body
@@ -210,7 +216,7 @@ class ColumnSums(_FoldPrinter):
         with self.body.out.block(self.grid.iteration_loop()):
             for store in self.stores if shared else ():
                 with self.body.step_loop(cursor, guarded=False):
-                    kind, size = f"Sum<{value_type(store.dtype)}>", store.dtype.itemsize
+                    kind, size = f"Sum<{value_type(store.dtype)}>", max(store.dtype.itemsize, 4)
                     self.exchange(
                         self._lanes(store), kind, self.schedule.lanes, size, along_r=False
                     )

@@ -23,7 +23,13 @@ class _Prefetched(NamedTuple):
 
 
 def print_shader(geometry: RowGeometry) -> Shader:
-    return _ShaderPrinter(geometry).print()
+    """Each kind of state has shared memory of its own, so with many kinds each gets less."""
+    while True:
+        shader = _ShaderPrinter(geometry).print()
+        if shader.shared_bytes <= geometry.device.shared_bytes or not geometry.exchange_bytes:
+            return shader
+        less = geometry.exchange_bytes // 2 if geometry.exchange_bytes > 1024 else 0
+        geometry = dataclasses.replace(geometry, exchange_bytes=less)
 
 
 class _ShaderPrinter:
@@ -55,7 +61,8 @@ class _ShaderPrinter:
                 self.grid.print_x(Index.of("xGroup"))
                 self.print_passes()
         launch = schedule.threads, schedule.resident, schedule.cluster
-        return Shader(kernel.name, self.out.text(), *launch, arguments)
+        shared_bytes = sum(self.out.shared.values())
+        return Shader(kernel.name, self.out.text(), *launch, arguments, shared_bytes)
 
     def print_row_blocks(self) -> None:
         """A resident group loops over blocks of rows, and loads each during the one before."""

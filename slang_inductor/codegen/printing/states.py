@@ -25,9 +25,9 @@ def type_name(at: int, state: Reduce | Scan) -> str:
     return f"{_REDUCTIONS[state.kind][0]}<{', '.join(map(value_type, arguments))}>"
 
 
-def size(state: Reduce) -> int:
+def size(state: Reduce | Scan) -> int:
     """In bytes, with padding."""
-    return len(state.dtypes) * max(dtype.itemsize for dtype in state.dtypes)
+    return len(state.dtypes) * max(4, *(dtype.itemsize for dtype in state.dtypes))
 
 
 def _held(dtype: DType) -> DType:

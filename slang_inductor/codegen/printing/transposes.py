@@ -5,9 +5,6 @@ from slang_inductor.codegen.printing.expressions import element_type
 from slang_inductor.codegen.printing.grid import GridPrinter
 from slang_inductor.ir import Index, Load
 
-# Vulkan promises 16 KiB of shared memory in all.
-_LARGEST_TILE = 16384
-
 
 def fetch(body: BodyPrinter, grid: GridPrinter, cursor: Cursor, at: int, load: Load) -> None:
     """Loads each lane's steps at once, and leaves them at hand."""
@@ -19,7 +16,8 @@ def fetch(body: BodyPrinter, grid: GridPrinter, cursor: Cursor, at: int, load: L
     cursor.names[at] = f"{own}[step]"
 
     packet_bytes = max(cursor.steps * load.dtype.itemsize, 4)
-    fits = schedule.threads * schedule.lanes * packet_bytes <= _LARGEST_TILE
+    tile_bytes = schedule.threads * schedule.lanes * packet_bytes
+    fits = tile_bytes <= 2 * geometry.exchange_bytes
     # Tiles of different types would each have their own memory.
     first = next(a for a in body.kernel.values if isinstance(a, Load) and geometry.is_transposed(a))
     if not (schedule.staged and fits and load.dtype is first.dtype):
@@ -42,4 +40,5 @@ def fetch(body: BodyPrinter, grid: GridPrinter, cursor: Cursor, at: int, load: L
         out.line(read.format(f"{body.index(load.index, cursor.names)}, {inside}"))
     shape = f"{schedule.lanes}, {schedule.x_threads}, {schedule.r_threads}"
     out.modules.add("group")
+    out.shared[packet] = tile_bytes
     out.line(f"turnAcross<{packet}, {shape}>({name}, thread);")

@@ -8,6 +8,8 @@ class Writer:
     def __init__(self) -> None:
         self.modules: set[str] = set()
         """To import. Slang's time grows with what it links, so each is added where it is used."""
+        self.shared: dict[str, int] = {}
+        """The bytes of each array in shared memory. Calls with the same arguments use one."""
         self._lines: list[str] = []
         self._depth = 0
 

@@ -65,6 +65,8 @@ class RowGeometry(Geometry):
     """Whether each iteration has its own group."""
     batch: int = 0
     """If the shader serves several launches at once, how many at most."""
+    exchange_bytes: int = 8192
+    """The shared memory for the states that pass behind one barrier. A tile may take twice that."""
 
     @property
     def x_size(self) -> Index:

@@ -1,6 +1,7 @@
 """What the code generator asks of each kind of `ir.Algorithm`."""
 
 import abc
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
@@ -8,7 +9,7 @@ from slang_inductor.codegen.passes.scratch import Piece, Split
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles.schedule import QUAD, Tiles, Unit, unit_for
 from slang_inductor.description import Description
-from slang_inductor.ir import Facts, Index, Kernel, dtype_of
+from slang_inductor.ir import Facts, Field, Index, Kernel, dtype_of
 
 TEAMS = (1, 2, 4, 8, 16)
 _SLAB = 32  # columns, in tiles/sums.slang
@@ -29,6 +30,13 @@ class TiledAlgorithm(abc.ABC):
         self.dtype = dtype_of(kernel.values[self.node[self.typed_by]])
         best = unit_for(self.dtype, device, cooperative=True)
         self.best_unit, self.cooperative = best or Unit(), best is not None
+        self.costs = device.heuristics.tiles
+        self.results = {
+            value.position: at
+            for at, value in enumerate(kernel.values)
+            if isinstance(value, Field) and kernel.values[value.state] is self.node
+        }
+        """The values that the kernel takes from the algorithm, by their place among its results."""
 
     @abc.abstractmethod
     def in_coordinates(self) -> Kernel:
@@ -40,6 +48,10 @@ class TiledAlgorithm(abc.ABC):
 
     @abc.abstractmethod
     def cost(self, tiles: Tiles, extents: Extents) -> float: ...
+
+    @abc.abstractmethod
+    def registers(self, tiles: Tiles) -> int:
+        """An estimate of what each thread needs."""
 
     @abc.abstractmethod
     def print(self, tiles: Tiles, sizes: Facts, misaligned: frozenset[str]) -> tuple[Shader, Index]:
@@ -56,10 +68,14 @@ class TiledAlgorithm(abc.ABC):
         return Split([Piece(self.in_coordinates())])
 
     def unit(self, tiles: Tiles) -> Unit:
-        unit = unit_for(self.dtype, self.device, tiles.cooperative)
+        unit = unit_for(self.dtype, self.device, tiles.cooperative, tiles.height)
         tiles.require(unit is not None, "the device has such cooperative matrices")
         assert unit is not None
-        return unit
+        # A rolled loop cannot pick among sums that are in registers.
+        return dataclasses.replace(unit, converts=False) if tiles.lean else unit
+
+    def threads(self, tiles: Tiles) -> int:
+        return tiles.down * tiles.across * self.unit(tiles).team
 
     def quads(self, tiles: Tiles) -> int:
         """The most shared memory that it uses at once, as the Slang lays it out."""
@@ -71,7 +87,7 @@ class TiledAlgorithm(abc.ABC):
         """Raises IllegalSchedule unless these tiles can run the kernel on the device."""
         unit = self.unit(tiles)
         tiles.require(
-            self.device.is_whole_subgroups(tiles.down * tiles.across * unit.team),
+            self.device.is_whole_subgroups(self.threads(tiles)),
             "a group is whole subgroups, within the device's limit",
         )
         tiles.require(

@@ -27,6 +27,11 @@ from slang_inductor.ir import Algorithm, DType, Facts, Index, Kernel
 
 MASK_BLOCK = 32  # BLOCK in attention/scores.slang
 
+# For each height of a plain block, the shared memory that it reads for a product, as a ratio.
+_READS = {4: 1.0, 2: 1.5, 1: 2.5}
+# A lean thread's registers beside its sums and loads, as AMD's and Intel's compilers count them.
+_PLAIN_SPARE, _COOPERATIVE_SPARE = 56, 112
+
 
 def _head_sizes(attention: Algorithm, unit: Unit) -> tuple[int, int]:
     """Of a key and of a value, in whole fragments. Lowering makes both constant."""
@@ -58,17 +63,39 @@ class Attention(TiledAlgorithm):
         loading = unit.size(tiles.rows, max(heads)) if tiles.cooperative else 0
         step = sum(unit.size(tiles.columns, size) for size in heads)
         vectors = max(tiles.rows, tiles.columns) // 2 + (unit.m + unit.n) // 4
-        return max(loading, step + vectors + tiles.down * _team_quads(tiles, unit))
+        kept = sum(unit.size(tiles.rows, size) for size in self._kept_sizes(tiles, unit))
+        return max(loading, kept + step + vectors + tiles.down * _team_quads(tiles, unit))
+
+    def _kept_sizes(self, tiles: Tiles, unit: Unit) -> tuple[int, ...]:
+        """Of the group's own operands that stay in shared memory."""
+        heads = _head_sizes(self.node, unit) if tiles.cooperative and tiles.lean else ()
+        return heads[:1] if "forward" in self.node.options else heads
 
     def options(self, extents: Extents) -> Iterator[Tiles]:
-        unit = self.best_unit
-        for height, teams, width in itertools.product((1, 2), TEAMS[:4], (1, 2, 4, 8)):
-            if teams * unit.team <= self.device.heuristics.tiles.most_threads:
-                yield Tiles(height * teams * unit.m, width * unit.n, 0, teams, 1, self.cooperative)
+        """Large heads may leave room only for plain teams with low blocks."""
+        lean, kinds = self.costs.lean, {(self.cooperative, 4): self.best_unit}
+        if lean:
+            kinds |= {(False, height): Unit(team=64 // height) for height in _READS}
+        for (cooperative, height), unit in kinds.items():
+            for stacked, teams, width in itertools.product((1, 2), TEAMS[:4], (1, 2, 4, 8)):
+                if teams * unit.team <= self.costs.most_threads:
+                    shape = stacked * teams * unit.m, width * unit.n, 0, teams, 1
+                    yield Tiles(*shape, cooperative, height=height, lean=lean)
+
+    def registers(self, tiles: Tiles) -> int:
+        unit = self.unit(tiles)
+        depth, width = heads = _head_sizes(self.node, unit)
+        if "forward" in self.node.options:
+            columns = width + tiles.columns + 2 * unit.n
+        else:
+            columns = sum(heads[at] for at in self.results) + 2 * tiles.columns
+        sums = tiles.rows // tiles.down // unit.m * columns // unit.n * unit.sum_registers
+        staged = 4 * tiles.columns * (depth + width) // unit.lanes // self.threads(tiles)
+        return sums + staged + (_COOPERATIVE_SPARE if tiles.cooperative else _PLAIN_SPARE)
 
     def cost(self, tiles: Tiles, extents: Extents) -> float:
         """The scores that it computes, padding included, at a price for leaving the best shape."""
-        unit, sides = self.best_unit, (extents["query"], extents["key"])
+        unit, sides = self.unit(tiles), (extents["query"], extents["key"])
         rows, columns = sides[::-1] if "keys" in self.node.options else sides
         scores = ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
         # Registers limit it. With large heads, more threads share the loads that are in flight.
@@ -76,10 +103,13 @@ class Attention(TiledAlgorithm):
         ratios = (
             tiles.rows / (tiles.down * unit.m),
             tiles.down / teams,
-            tiles.columns / (unit.n * (4 if self.cooperative else 1)),
+            tiles.columns / (unit.n * (4 if tiles.cooperative else 1)),
         )
         distance = sum(abs(math.log2(ratio)) * (2 if ratio > 1 else 1) for ratio in ratios)
-        return float(scores * tiles.rows * tiles.columns * 1.2**distance)
+        price = 1.0 if tiles.cooperative else _READS[tiles.height]
+        if self.cooperative and not tiles.cooperative:
+            price *= self.costs.cooperative_rate / self.costs.plain_rate
+        return float(scores * tiles.rows * tiles.columns * 1.2**distance * price)
 
     def print(self, tiles: Tiles, sizes: Facts, misaligned: frozenset[str]) -> tuple[Shader, Index]:
         depth, width = _head_sizes(self.node, self.unit(tiles))

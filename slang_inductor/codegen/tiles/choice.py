@@ -11,6 +11,7 @@ from slang_inductor.description import Description
 from slang_inductor.ir import Facts, Kernel, range_of
 
 _ALGORITHMS: dict[str, type[TiledAlgorithm]] = {"product": Product, "attention": Attention}
+_CLEARLY_FEWER = 4
 
 
 def algorithm_of(kernel: Kernel, device: Description) -> TiledAlgorithm:
@@ -20,7 +21,9 @@ def algorithm_of(kernel: Kernel, device: Description) -> TiledAlgorithm:
 
 
 def ranked(kernel: Kernel, sizes: Facts, device: Description) -> list[Tiles]:
-    """The legal ones, from the lowest estimate of their time."""
+    """The legal ones, from the lowest estimate of their time. Lean ones must also be expected to
+    fit in registers, or to come nearest.
+    """
     if kernel.algorithm is None:
         return []
     algorithm, legal = algorithm_of(kernel, device), []
@@ -29,4 +32,18 @@ def ranked(kernel: Kernel, sizes: Facts, device: Description) -> list[Tiles]:
         with contextlib.suppress(IllegalSchedule):
             algorithm.check(tiles)
             legal.append(tiles)
+    if legal and algorithm.costs.lean:
+        excess = {
+            tiles: algorithm.registers(tiles) - device.registers_among(algorithm.threads(tiles))
+            for tiles in legal
+        }
+        allowed = max(min(excess.values()), 0)
+        legal = [tiles for tiles in legal if excess[tiles] <= allowed]
     return sorted(legal, key=lambda tiles: algorithm.cost(tiles, extents))
+
+
+def smaller(start: Tiles, kernel: Kernel, sizes: Facts, device: Description) -> Tiles | None:
+    """The best of those that take clearly fewer registers."""
+    registers = algorithm_of(kernel, device).registers
+    most = registers(start) - _CLEARLY_FEWER
+    return next((each for each in ranked(kernel, sizes, device) if registers(each) <= most), None)

@@ -9,8 +9,8 @@ from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles.accessors import Accessors, TileGeometry
 from slang_inductor.codegen.tiles.algorithm import TiledAlgorithm
-from slang_inductor.codegen.tiles.schedule import Tiles
-from slang_inductor.ir import DType, Field, Index
+from slang_inductor.codegen.tiles.schedule import QUAD, Tiles
+from slang_inductor.ir import DType, Index
 from slang_inductor.ir.index import product
 
 _SLANGS_TYPES = {DType.FLOAT16: "half", DType.BFLOAT16: "BFloat16"}
@@ -26,19 +26,15 @@ class TilePrinter:
     ) -> None:
         """`module` is the algorithm's own in `shaders/`."""
         self.algorithm, self.tiles, self.geometry = algorithm, tiles, geometry
-        self.kernel, self.node = kernel, node = algorithm.kernel, algorithm.node
+        kernel = self.kernel = algorithm.kernel
+        self.node = algorithm.node
         self.unit = algorithm.unit(tiles)
-        self.threads = tiles.down * tiles.across * self.unit.team
+        self.threads = algorithm.threads(tiles)
         self.out = Writer.for_shader("tiles", module, *kernel.functions)
         self._outer = [axis for axis in kernel.parallel if axis.name in ("part", "batch")]
         self.accessors = Accessors(self.out, geometry, [axis.name for axis in self._outer])
         self.body, self.text = self.accessors.body, self.accessors.body.index
-        self.results = {
-            value.position: at
-            for at, value in enumerate(kernel.values)
-            if isinstance(value, Field) and kernel.values[value.state] is node
-        }
-        """The values that the kernel takes from the algorithm, by their place among its results."""
+        self.results = algorithm.results
         self._arguments = arguments_of(kernel)
         self._arguments.declare(self.out)
 
@@ -47,11 +43,12 @@ class TilePrinter:
         """Names the group's `tile`, which is one of so many, and its outer coordinates."""
         unit, line, integer = self.unit, self.out.line, self.body.index_type
         dtype, quads = self.algorithm.dtype, self.algorithm.quads(self.tiles)
-        name, arguments = "Plain", [element_type(dtype), quads]
+        lean = literal(DType.BOOL, self.tiles.lean)
+        name, arguments = "Plain", [element_type(dtype), self.tiles.height, lean, quads]
         if self.tiles.cooperative:
             shape = unit.m, unit.n, unit.k, literal(DType.BOOL, unit.converts)
             name = "Cooperative"
-            arguments = [_SLANGS_TYPES[dtype], element_type(dtype), *shape, quads]
+            arguments = [_SLANGS_TYPES[dtype], element_type(dtype), *shape, lean, quads]
         line(f"typealias Unit = {generic(name, *arguments)};")
         line()
         self._groups = tiles * product(axis.size for axis in self._outer)
@@ -75,6 +72,11 @@ class TilePrinter:
         self.out.line(f"    {', '.join(arguments)});")
 
     def finish(self) -> tuple[Shader, Index]:
-        source = self.out.text()
-        shader = Shader(self.kernel.name, source, self.threads, arguments=self._arguments)
+        shader = Shader(
+            self.kernel.name,
+            self.out.text(),
+            self.threads,
+            arguments=self._arguments,
+            shared_bytes=QUAD * self.algorithm.quads(self.tiles),
+        )
         return shader, self._groups

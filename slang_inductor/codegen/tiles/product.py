@@ -96,7 +96,7 @@ class Product(TiledAlgorithm):
         sides = [extents[name] for name in ("row", "column", "depth")]
         if min(sides[:2]) <= 1 or max(sides) > _LONGEST_SIDE:
             return
-        unit, most_threads = self.best_unit, self.device.heuristics.tiles.most_threads
+        unit, most_threads = self.best_unit, self.costs.most_threads
         fewest = max(self.device.subgroup_size // unit.team, 1)
         heights, widths = (
             [side for side in _SIDES if side <= max(power_above(extents[name]), 16 * fewest)]
@@ -115,7 +115,7 @@ class Product(TiledAlgorithm):
                 if (rows + columns) * depth <= most_quads * unit.lanes * threads:
                     shape = rows, columns, depth, down, teams // down
                     for part in self._parts(depth, extents):
-                        yield Tiles(*shape, self.cooperative, part)
+                        yield Tiles(*shape, self.cooperative, part, lean=self.costs.lean)
 
     def _parts(self, step: int, extents: Extents) -> list[int | None]:
         """Splitting the sum helps only where the result has too few tiles to fill the device."""
@@ -131,14 +131,19 @@ class Product(TiledAlgorithm):
         calls = {atom for index in indices for atom in index.atoms() if isinstance(atom, Call)}
         return sum("depth" in each.left.names() for each in calls)
 
+    def registers(self, tiles: Tiles) -> int:
+        unit, costs, threads = self.unit(tiles), self.costs, self.threads(tiles)
+        staged = (tiles.rows + tiles.columns) * tiles.depth // unit.lanes
+        spare = costs.cooperative_registers if tiles.cooperative else costs.plain_registers
+        if tiles.lean:  # The fitted numbers include these.
+            fragments = tiles.rows // tiles.down // unit.m + tiles.columns // tiles.across // unit.n
+            spare += fragments * unit.operand_registers
+            spare += 2 * self._divisions * ceil_div(staged, threads)
+        return (tiles.rows * tiles.columns + 4 * staged) // threads + spare
+
     def cost(self, tiles: Tiles, extents: Extents) -> float:
         """In cycles of one processor, which runs its groups in waves of as many as fit."""
-        unit, costs, rows, columns = (
-            self.best_unit,
-            self.device.heuristics.tiles,
-            tiles.rows,
-            tiles.columns,
-        )
+        unit, costs, rows, columns = self.best_unit, self.costs, tiles.rows, tiles.columns
         processors, threads = self.device.processors, tiles.down * tiles.across * unit.team
         parts = ceil_div(extents["depth"], tiles.part) if tiles.part else 1
         steps = ceil_div(tiles.part or extents["depth"], tiles.depth)
@@ -159,9 +164,8 @@ class Product(TiledAlgorithm):
             ending = max(count, costs.storing_threads / threads) * rows * columns / 4 + costs.ending
             return steps * max(count * busy, alone) + ending if count else 0
 
-        spare = costs.cooperative_registers if self.cooperative else costs.plain_registers
-        registers = (rows * columns + 4 * staged) // threads + spare
-        together = min(max(costs.registers // (registers * threads), 1), 8)
+        together = self.device.processor_registers // (self.registers(tiles) * threads)
+        together = min(max(together, 1), 8)
         merging = costs.merge + parts * _results(extents) / processors * costs.merge_for_a_result
         waves = groups // together * wave(together) + wave(groups % together)
         return waves + merging if tiles.part else waves

@@ -35,14 +35,24 @@ class Unit:
         """In quads. An operand has the unit's lanes in each, and sums have four."""
         return lines * length // (lanes or self.lanes) + lines * self.padding // 4
 
+    @property
+    def sum_registers(self) -> int:
+        """What each thread needs for one fragment of sums."""
+        return self.m * self.n // self.team
+
+    @property
+    def operand_registers(self) -> int:
+        """Likewise for an operand. A thread has a block of floats, or at least one packed line."""
+        return 16 if self.lanes == 4 else max(self.m * self.k // self.team, self.k) // 2
+
     def padded(self, length: int) -> int:
         side = max(self.n, self.k)
         return max(ceil_div(length, side), 1) * side
 
 
-def unit_for(dtype: DType, device: Description, cooperative: bool) -> Unit | None:
+def unit_for(dtype: DType, device: Description, cooperative: bool, height: int = 4) -> Unit | None:
     if not cooperative:
-        return Unit()
+        return Unit(team=64 // height)
     for each in device.fragments:
         if each.dtype is dtype:
             converts = device.converts_sums and each.n == each.k
@@ -72,9 +82,13 @@ class Tiles:
     down: int = 1
     across: int = 1
     cooperative: bool = False
-    """Whether a team is a subgroup with cooperative matrices, or 16 threads that use float32."""
+    """Whether a team is a subgroup with cooperative matrices, or threads that use float32."""
     part: int | None = None
     """Cuts the sum into parts of this length, each for its own group, and adds them up later."""
+    height: int = 4
+    """The rows that a plain team's thread has in each fragment. The team is 64 / height threads."""
+    lean: bool = False
+    """Loads a fragment only when it is needed, to save registers."""
 
     def __str__(self) -> str:
         words = [
@@ -82,6 +96,10 @@ class Tiles:
             + " tiles",
             f"{self.down}x{self.across} {'cooperative' if self.cooperative else 'plain'} teams",
         ]
+        if self.lean:
+            words[-1] = words[-1].replace(" ", " lean ", 1)
+        if self.height != 4:
+            words[-1] += f" of {64 // self.height}"
         return ", ".join([*words, f"parts of {self.part}"] if self.part else words)
 
     def __post_init__(self) -> None:
@@ -89,6 +107,10 @@ class Tiles:
         self.require(
             all(0 < n <= _LARGEST_SIDE and n & (n - 1) == 0 for n in counts),
             f"counts are powers of two, up to {_LARGEST_SIDE}",
+        )
+        self.require(
+            self.height in ((4,) if self.cooperative else (1, 2, 4)),
+            "only plain teams have lower blocks, of one or two rows",
         )
         if self.part is not None:
             whole = self.depth and self.part > 0 and self.part % self.depth == 0

@@ -78,11 +78,16 @@ def create(function: Any, device: Any, description: Any) -> Any:
     return result[0]
 
 
-def listed(function: Any, *arguments: Any) -> Any:
-    """Calls a function that counts its results first, and then fills an array."""
+def listed(function: Any, *arguments: Any, typed: bool = False) -> Any:
+    """Calls a function that counts its results first, and then fills an array.
+
+    They are `typed` if they are structs whose sType must be set beforehand.
+    """
     count = ffi.new("uint32_t*")
     check(function(*arguments, count, NULL) or 0)
-    items = ffi.new(f"{ffi.typeof(function).args[-1].item.cname}[]", count[0])
+    kind = ffi.typeof(function).args[-1].item.cname
+    empty = [new_struct(kind.removeprefix("struct "))] * count[0] if typed else count[0]
+    items = ffi.new(f"{kind}[]", empty)
     check(function(*arguments, count, items) or 0)
     return items
 

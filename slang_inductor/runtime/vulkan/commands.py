@@ -1,4 +1,4 @@
-"""What goes into a command buffer: barriers, copies, pipelines, dispatches and timestamps."""
+"""What goes into a command buffer: barriers, copies, dispatches and timestamps."""
 
 import contextlib
 import itertools
@@ -63,39 +63,9 @@ def _buffer(block: Block) -> Any:
     return block.buffer
 
 
-class Pipelines:
-    """All share one layout: a push constant with the address of the kernel's arguments."""
-
-    def __init__(self, device: Any, subgroup_size: int) -> None:
-        self._device, self._subgroup_size = device, subgroup_size
-        constants = [vk.VkPushConstantRange(stageFlags=_COMPUTE, size=8)]
-        description = vk.VkPipelineLayoutCreateInfo(pPushConstantRanges=constants)
-        self.layout = api.create(lib.vkCreatePipelineLayout, device, description)
-
-    def create(self, spirv: bytes, whole_subgroups: bool) -> Any:
-        code = vk.VkShaderModuleCreateInfo(codeSize=len(spirv), pCode=spirv)
-        module = api.create(lib.vkCreateShaderModule, self._device, code)
-        # The description copies the stage, but only the stage keeps its name alive.
-        stage = vk.VkPipelineShaderStageCreateInfo(stage=_COMPUTE, module=module, pName="main")
-        size = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
-            requiredSubgroupSize=self._subgroup_size
-        )
-        if whole_subgroups and self._subgroup_size > 1:
-            stage.flags = lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
-            api.chain(stage, size)
-        description = vk.VkComputePipelineCreateInfo(stage=stage, layout=self.layout)
-        pipeline = ffi.new("VkPipeline*")
-        try:
-            create = lib.vkCreateComputePipelines
-            api.check(create(self._device, NULL, 1, ffi.addressof(description), NULL, pipeline))
-        finally:
-            lib.vkDestroyShaderModule(self._device, module, NULL)
-        return pipeline[0]
-
-
 class Timestamps(Stopwatch):
-    def __init__(self, device: Any, tick_seconds: float) -> None:
-        self._device, self._tick_seconds = device, tick_seconds
+    def __init__(self, device: Any, tick_seconds: float, valid_bits: int) -> None:
+        self._device, self._tick_seconds, self._period = device, tick_seconds, 2**valid_bits
         description = vk.VkQueryPoolCreateInfo(queryType=lib.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
         self._pool = api.create(lib.vkCreateQueryPool, device, description)
 
@@ -111,4 +81,5 @@ class Timestamps(Stopwatch):
         ticks = ffi.new("uint64_t[2]")
         flags = lib.VK_QUERY_RESULT_64_BIT | lib.VK_QUERY_RESULT_WAIT_BIT
         api.check(lib.vkGetQueryPoolResults(self._device, self._pool, 0, 2, 16, ticks, 8, flags))
-        return float(ticks[1] - ticks[0]) * self._tick_seconds
+        # A counter of 36 bits starts again from zero about once in an hour.
+        return float((ticks[1] - ticks[0]) % self._period) * self._tick_seconds

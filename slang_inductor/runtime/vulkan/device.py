@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.errors import UnsupportedError
+from slang_inductor.errors import TargetError, UnsupportedError
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide, Side
 from slang_inductor.runtime.vulkan import api, memory, physical, trust
 from slang_inductor.runtime.vulkan.api import lib, vk
-from slang_inductor.runtime.vulkan.commands import Pipelines, Timestamps
+from slang_inductor.runtime.vulkan.commands import Timestamps
+from slang_inductor.runtime.vulkan.pipelines import Pipelines
 from slang_inductor.runtime.vulkan.queue import VulkanQueue
+from slang_inductor.toolchain.shared_memory import shared_bytes
 from slang_inductor.toolchain.spirv import capabilities
 
 # SPIR-V's capabilities that a device may lack: what each is for, and its feature.
@@ -41,8 +43,8 @@ def _queue_family(families: Sequence[Any]) -> int:
 
 def _create_device(
     hardware: physical.PhysicalDevice, more_extensions: Sequence[str]
-) -> tuple[Any, int]:
-    """Returns the device, and its queue's family."""
+) -> tuple[Any, int, int]:
+    """Returns the device, its queue's family, and the bits in that queue's timestamps."""
     families = api.listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, hardware.handle)
     family = _queue_family(families)
     structs = physical.feature_structs(hardware.extensions)
@@ -55,7 +57,8 @@ def _create_device(
         pQueueCreateInfos=queues, ppEnabledExtensionNames=[*wanted, *more_extensions]
     )
     api.chain(description, *(each for each, _, _ in structs))
-    return api.create(lib.vkCreateDevice, hardware.handle, description), family
+    device = api.create(lib.vkCreateDevice, hardware.handle, description)
+    return device, family, families[family].timestampValidBits
 
 
 class VulkanDevice(PlannedDevice):
@@ -79,8 +82,8 @@ class VulkanDevice(PlannedDevice):
         super().__init__(description, queue, side, hardware.allocation_limit, reads_staging)
 
     def _create_queue(self, interop_extensions: Sequence[str]) -> VulkanQueue:
-        self.handle, family = _create_device(self.hardware, interop_extensions)
-        self.pipelines = Pipelines(self.handle, self.hardware.subgroup_size)
+        self.handle, family, self._timer_bits = _create_device(self.hardware, interop_extensions)
+        self.pipelines = Pipelines(self.handle, self.hardware)
         return VulkanQueue(self.handle, family, self.pipelines.layout, bool(interop_extensions))
 
     def _allocate_block(self, use: MemoryUse, size: int) -> memory.VulkanBlock:
@@ -98,7 +101,16 @@ class VulkanDevice(PlannedDevice):
         return block
 
     def _new_stopwatch(self) -> Timestamps:
-        return Timestamps(self.handle, self.hardware.tick_seconds)
+        if not self._timer_bits:
+            raise TargetError(f"{self.name} has no timer, so its kernels cannot be timed or tuned.")
+        return Timestamps(self.handle, self.hardware.tick_seconds, self._timer_bits)
+
+    @property
+    def reports_spills(self) -> bool:
+        return self.hardware.reports_spills
+
+    def spills(self, function: Any) -> int:
+        return self.pipelines.spills(function)
 
     def _load(self, shader: Shader, binary: bytes) -> Any:
         for number in capabilities(binary) & _OPTIONAL.keys():
@@ -112,6 +124,11 @@ class VulkanDevice(PlannedDevice):
             raise UnsupportedError(
                 f"Kernel {shader.name} has blocks of {shader.threads} threads, and {self.name} "
                 f"allows {self.hardware.largest_block}. Use a smaller blockSize."
+            )
+        if (needed := shared_bytes(binary)) > self.hardware.shared_bytes:
+            raise UnsupportedError(
+                f"Kernel {shader.name} needs {needed:,} bytes of shared memory, and {self.name} "
+                f"allows {self.hardware.shared_bytes:,}. Use smaller groupshared arrays."
             )
         described = self.description
         whole_subgroups = described.subgroup_size > 1 and described.is_whole_subgroups(

@@ -4,10 +4,16 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from slang_inductor.description import Description, DriverFault, Fragment
+from slang_inductor.description import (
+    Description,
+    DriverFault,
+    Fragment,
+    Heuristics,
+    nominal_heuristics,
+)
 from slang_inductor.errors import DeviceError, TargetError
 from slang_inductor.ir import DType
-from slang_inductor.runtime.vulkan import api, matrices
+from slang_inductor.runtime.vulkan import api, matrices, vendors
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.toolchain.spirv import FloatControls
 
@@ -22,6 +28,7 @@ _KINDS = {
     lib.VK_PHYSICAL_DEVICE_TYPE_CPU: ("software", 2),
 }
 
+_STATISTICS = "VK_KHR_pipeline_executable_properties"
 # For each struct: the extension that brings it, and the features in it that kernels use.
 FEATURES = {
     "VkPhysicalDeviceFeatures2": (None, "shaderInt64 shaderInt16 shaderFloat64"),
@@ -52,6 +59,10 @@ FEATURES = {
         "VK_NV_cooperative_matrix2",
         "cooperativeMatrixConversions",
     ),
+    "VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR": (
+        _STATISTICS,
+        "pipelineExecutableInfo",
+    ),
 }
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
 _SMALL_STORAGE = {
@@ -76,7 +87,8 @@ class PhysicalDevice:
     features: frozenset[str] = frozenset()
     """Those of FEATURES that it has. None, if it is older than Vulkan 1.2."""
     subgroup_size: int = 1
-    """1 unless subgroups can shuffle and have a size that we can fix."""
+    """1 unless subgroups can shuffle, and have only one size or one that we can set."""
+    sets_subgroup_size: bool = False
     max_threads: int = 0
     largest_block: int = 0
     """The most threads in a group whose subgroups may be of any size."""
@@ -86,6 +98,7 @@ class PhysicalDevice:
     float_controls: FloatControls = FloatControls()  # noqa: RUF009
     shared_bytes: int = 0
     fragments: tuple[Fragment, ...] = ()
+    design: vendors.Design = vendors.Design()  # noqa: RUF009
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.driver})"
@@ -100,7 +113,13 @@ class PhysicalDevice:
         return self.kind in ("integrated", "software")
 
     @property
+    def reports_spills(self) -> bool:
+        return _STATISTICS in self.extensions
+
+    @property
     def description(self) -> Description:
+        design = self.design
+        registers = design.thread_registers, design.processor_registers
         is_software = self.kind == "software"
         return Description(
             "vulkan",
@@ -109,17 +128,20 @@ class PhysicalDevice:
             self.max_threads,
             self.processors,
             shared_bytes=self.shared_bytes,
+            thread_registers=design.thread_registers,
+            processor_registers=design.processor_registers,
             owns_memory=True,
             has_vendor_library=False,
             fixes_group_size=True,
             has_float64=self.features >= _FLOAT64,
             has_small_storage=self.features >= _SMALL_STORAGE,
             has_float_atomics="shaderBufferFloat32AtomicAdd" in self.features,
-            fragments=self.fragments if self.subgroup_size > 1 else (),
+            fragments=self.fragments if self.subgroup_size > 1 and design.has_matrix_units else (),
             converts_sums="cooperativeMatrixConversions" in self.features,
             preserves_specials=self.float_controls.specials,
             preserves_denormals=self.float_controls.denormals,
-            faults=_LAVAPIPES_FAULTS if is_software else ("loose_division",),
+            faults=_LAVAPIPES_FAULTS if is_software else ("loose_division", *design.faults),
+            heuristics=Heuristics() if design.is_fitted else nominal_heuristics(*registers),
         )
 
 
@@ -190,7 +212,9 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
     buffers = vk.VkPhysicalDeviceMaintenance4Properties()
     nvidia = vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()
     amd = vk.VkPhysicalDeviceShaderCoreProperties2AMD()
+    amd_core = vk.VkPhysicalDeviceShaderCorePropertiesAMD()
     optional = {
+        "VK_AMD_shader_core_properties": amd_core,
         "VK_EXT_subgroup_size_control": control,
         "VK_KHR_maintenance4": buffers,
         "VK_NV_shader_sm_builtins": nvidia,
@@ -200,15 +224,17 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
     lib.vkGetPhysicalDeviceProperties2(handle, api.chain(root, v11, v12, *present))
 
     compute = lib.VK_SHADER_STAGE_COMPUTE_BIT
+    sets_size = "subgroupSizeControl" in features and control.requiredSubgroupSizeStages & compute
+    design = vendors.design_of(basic, v12.driverID, control.minSubgroupSize, amd_core)
+    subgroup_size = (sets_size and design.subgroup_size) or v11.subgroupSize
     has_subgroups = (
         v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
-        and v11.subgroupSupportedStages & control.requiredSubgroupSizeStages & compute
-        and features >= {"subgroupSizeControl", "computeFullSubgroups"}
+        and v11.subgroupSupportedStages & compute
+        and "computeFullSubgroups" in features
+        and (sets_size or control.minSubgroupSize == control.maxSubgroupSize)
     )
     # Without subgroups each thread needs a place in shared memory.
-    most = (
-        min(control.maxComputeWorkgroupSubgroups * v11.subgroupSize, 1024) if has_subgroups else 256
-    )
+    most = min(control.maxComputeWorkgroupSubgroups * subgroup_size, 1024) if has_subgroups else 256
     largest_block = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
     most = min(most, largest_block)
 
@@ -221,9 +247,11 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
         driver=f"{api.text(v12.driverName)} {api.text(v12.driverInfo)}",
         kind=kind,
         uuid=bytes(v11.deviceUUID),
-        extensions=extensions,
+        extensions=extensions if design.reports_spills else extensions - {_STATISTICS},
         features=features,
-        subgroup_size=v11.subgroupSize if has_subgroups else 1,
+        subgroup_size=subgroup_size if has_subgroups else 1,
+        sets_subgroup_size=bool(sets_size),
+        design=design,
         max_threads=1 << most.bit_length() - 1,
         largest_block=largest_block,
         processors=nvidia.shaderSMCount or amd.activeComputeUnitCount or processors,

@@ -54,12 +54,13 @@ public struct Backward<
     {
         const bool OF_KEYS = OfKeys == 1;
         let top = tile * Teams * Rows;
-        let firsts = Resident<U, A, Rows, Head>.load<Teams>(ownFirst, top);
-        let seconds = Resident<U, B, Rows, Width>.load<Teams>(ownSecond, top);
+        let firsts = Resident<U, A, Rows, Head>.load<Teams>(ownFirst, top, 0);
+        let seconds = Resident<U, B, Rows, Width>.load<Teams>(ownSecond, top, firsts.size<Teams>());
         Transfer<U, Step, Head, THREADS> otherFirsts;
         Transfer<U, Step, Width, THREADS> otherSeconds;
         Statistics<U, QUERIES, THREADS> statistics;
-        let secondsAt = otherFirsts.size();
+        let firstsAt = firsts.size<Teams>() + seconds.size<Teams>();
+        let secondsAt = firstsAt + otherFirsts.size();
         let statisticsAt = secondsAt + otherSeconds.size();
         let countingAt = statisticsAt + QUERIES / 2;
         let window = Window<U, S, Rows, Teams, Step, OfKeys == 1>(scores, top, countingAt);
@@ -68,29 +69,41 @@ public struct Backward<
         var firstSums = Sums<U, Rows, Head>(0);
         var secondSums = Sums<U, Rows, Width>(0);
         let early = window.start() < window.stop() ? window.start() : 0;
-        otherFirsts.fetch(otherFirst, early, 0);
-        otherSeconds.fetch(otherSecond, early, 0);
-        statistics.fetch(scores, OF_KEYS ? early : top);
+        if (!U.LEAN)
+        {
+            otherFirsts.fetch(otherFirst, early, 0);
+            otherSeconds.fetch(otherSecond, early, 0);
+        }
+        if (!(U.LEAN && OF_KEYS)) statistics.fetch(scores, OF_KEYS ? early : top);
         if (!OF_KEYS) statistics.stash(statisticsAt);
         var coming = window.summarise(early);
         for (int column = window.start(); column < window.stop(); column += Step)
         {
             let summary = coming;
+            if (U.LEAN)
+            {
+                otherFirsts.fetch(otherFirst, column, 0);
+                otherSeconds.fetch(otherSecond, column, 0);
+                if (OF_KEYS) statistics.fetch(scores, column);
+            }
             GroupMemoryBarrierWithGroupSync();
-            otherFirsts.stash(0);
+            otherFirsts.stash(firstsAt);
             otherSeconds.stash(secondsAt);
             if (OF_KEYS) statistics.stash(statisticsAt);
             GroupMemoryBarrierWithGroupSync();
             let next = window.following(column);
-            otherFirsts.fetch(otherFirst, next, 0);
-            otherSeconds.fetch(otherSecond, next, 0);
-            if (OF_KEYS) statistics.fetch(scores, next);
+            if (!U.LEAN)
+            {
+                otherFirsts.fetch(otherFirst, next, 0);
+                otherSeconds.fetch(otherSecond, next, 0);
+                if (OF_KEYS) statistics.fetch(scores, next);
+            }
             coming = window.summarise(next);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
             var slopes = Sums<U, Rows, Step>(0);
-            weights.add(firsts, Staged<U, Head, true>(0), Count<Head>());
+            weights.add(firsts, Staged<U, Head, true>(firstsAt), Count<Head>());
             if (!(F is Unwanted)) slopes.add(seconds, Staged<U, Width, true>(secondsAt), Count<Width>());
             window.adjust(weights, column, summary);
             [unroll] for (int i = 0; i < Rows / U.M; i++)
@@ -110,7 +123,7 @@ public struct Backward<
                 }
             }
             if (!(G is Unwanted)) secondSums.addWeighted(weights, Staged<U, Width, false>(secondsAt), scratch);
-            if (!(F is Unwanted)) firstSums.addWeighted(slopes, Staged<U, Head, false>(0), scratch);
+            if (!(F is Unwanted)) firstSums.addWeighted(slopes, Staged<U, Head, false>(firstsAt), scratch);
         }
 
         GroupMemoryBarrierWithGroupSync();

@@ -65,10 +65,11 @@ public struct Forward<
         S scores, Q query, K key, V value, O result, L logSum, C correction, int tile)
     {
         let first = tile * Teams * Rows;
-        let queries = Resident<U, Q, Rows, Head>.load<Teams>(query, first);
+        let queries = Resident<U, Q, Rows, Head>.load<Teams>(query, first, 0);
         Transfer<U, Step, Head, Teams * U.TEAM> keys;
         Transfer<U, Step, Width, Teams * U.TEAM> values;
-        let valuesAt = keys.size();
+        let keysAt = queries.size<Teams>();
+        let valuesAt = keysAt + keys.size();
         let countingAt = valuesAt + values.size();
         let window = Window<U, S, Rows, Teams, Step, false>(scores, first, countingAt);
         let scratch = countingAt + window.COUNTING + teamIndex<U>() * Scratch;
@@ -76,24 +77,35 @@ public struct Forward<
         var results = Sums<U, Rows, Width>(0);
         var references = Sums<U, Rows, U.N>(LOWEST);
         var totals = Sums<U, Rows, U.N>(0);
-        keys.fetch(key, 0, 0);
-        values.fetch(value, 0, 0);
+        if (!U.LEAN)
+        {
+            keys.fetch(key, 0, 0);
+            values.fetch(value, 0, 0);
+        }
         var coming = window.summarise(0);
         for (int column = 0; column < window.stop(); column += Step)
         {
             let summary = coming;
+            if (U.LEAN)
+            {
+                keys.fetch(key, column, 0);
+                values.fetch(value, column, 0);
+            }
             GroupMemoryBarrierWithGroupSync();
-            keys.stash(0);
+            keys.stash(keysAt);
             values.stash(valuesAt);
             GroupMemoryBarrierWithGroupSync();
             let next = window.following(column);
-            keys.fetch(key, next, 0);
-            values.fetch(value, next, 0);
+            if (!U.LEAN)
+            {
+                keys.fetch(key, next, 0);
+                values.fetch(value, next, 0);
+            }
             coming = window.summarise(next);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
-            weights.add(queries, Staged<U, Head, true>(0), Count<Head>());
+            weights.add(queries, Staged<U, Head, true>(keysAt), Count<Head>());
             window.adjust(weights, column, summary);
             var lags = false;
             EACH_SCORE

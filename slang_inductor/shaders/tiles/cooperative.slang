@@ -5,6 +5,7 @@ implementing tiles;
 #define BY_ROW linalg.CoopMatMatrixLayout.RowMajor
 #define BY_COLUMN linalg.CoopMatMatrixLayout.ColumnMajor
 
+#ifndef NO_MATRICES_IN_STRUCTS
 public struct CooperativeSum<let M : int, let N : int> : ISum
 {
     public FRAGMENT(float, M, N, MatrixAccumulator) matrix;
@@ -13,10 +14,80 @@ public struct CooperativeSum<let M : int, let N : int> : ISum
     [mutating] public void set(int i, float value) { matrix[i] = value; }
 }
 
+#define OPERAND(T, rows, columns, use) FRAGMENT(T, rows, columns, use)
+#define KEEP_OPERAND(Kind, matrix) matrix
+#define KEEP_SUM(matrix) { matrix }
+#define MATRIX(kept) kept
+#else
+// Between two instructions a thread keeps its own elements of a matrix, as plain numbers. The
+// driver's optimiser removes the copies.
+public struct CooperativeSum<let M : int, let N : int> : ISum
+{
+    typealias Matrix = FRAGMENT(float, M, N, MatrixAccumulator);
+    static const int COUNT = M * N / SUBGROUP_SIZE;
+    float elements[COUNT];
+
+    public float get(int i) { return elements[i]; }
+    [mutating] public void set(int i, float value) { elements[i] = value; }
+
+    internal static This of(Matrix matrix)
+    {
+        This kept;
+        [unroll] for (int i = 0; i < COUNT; i++) kept.elements[i] = matrix[i];
+        return kept;
+    }
+
+    internal property Matrix matrix
+    {
+        get
+        {
+            var result = Matrix(0);
+            [unroll] for (int i = 0; i < COUNT; i++) result[i] = elements[i];
+            return result;
+        }
+    }
+}
+
+// In pairs, or each element would take a register.
+public struct CooperativeOperand<
+    T : ICoopElement, let Rows : int, let Columns : int, let Use : linalg.CoopMatMatrixUse>
+{
+    typealias Matrix = linalg.CoopMat<T, MemoryScope.Subgroup, Rows, Columns, Use>;
+    static const int PAIRS = Rows * Columns / SUBGROUP_SIZE / 2;
+    uint pairs[PAIRS];
+
+    public __init() {}
+
+    internal static This of(Matrix matrix)
+    {
+        This kept;
+        [unroll] for (int i = 0; i < PAIRS; i++)
+            kept.pairs[i] = bit_cast<uint>(vector<T, 2>(matrix[2 * i], matrix[2 * i + 1]));
+        return kept;
+    }
+
+    internal property Matrix matrix
+    {
+        get
+        {
+            var result = Matrix(bit_cast<vector<T, 2>>(0u).x);
+            [unroll] for (int i = 0; i < 2 * PAIRS; i++)
+                result[i] = bit_cast<vector<T, 2>>(pairs[i / 2])[i % 2];
+            return result;
+        }
+    }
+}
+
+#define OPERAND(T, rows, columns, use) CooperativeOperand<T, rows, columns, linalg.CoopMatMatrixUse.use>
+#define KEEP_OPERAND(Kind, matrix) Kind.of(matrix)
+#define KEEP_SUM(matrix) Sum.of(matrix)
+#define MATRIX(kept) kept.matrix
+#endif
+
 // The device's own matrix instructions. T is Slang's type for the 16-bit float E.
 public struct Cooperative<
     T : ICoopElement, E : IElement, let Rows : int, let Columns : int, let Depth : int,
-    let Converts : bool, let Quads : int> : IUnit
+    let Converts : bool, let Lean : bool, let Quads : int> : IUnit
 {
     public static const int M = Rows;
     public static const int N = Columns;
@@ -26,10 +97,13 @@ public struct Cooperative<
     public static const int PADDING = 4;
     public static const bool INDEPENDENT = true;
     public static const bool CONVERTS = Converts;
+    public static const bool LEAN = Lean;
 
-    public typealias Left = FRAGMENT(T, Rows, Depth, MatrixA);
-    public typealias Right = FRAGMENT(T, Depth, Columns, MatrixB);
+    public typealias Left = OPERAND(T, Rows, Depth, MatrixA);
+    public typealias Right = OPERAND(T, Depth, Columns, MatrixB);
     public typealias Sum = CooperativeSum<Rows, Columns>;
+    typealias LeftMatrix = FRAGMENT(T, Rows, Depth, MatrixA);
+    typealias RightMatrix = FRAGMENT(T, Depth, Columns, MatrixB);
     typealias Floats = FRAGMENT(float, Rows, Columns, MatrixAccumulator);
 
     public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
@@ -60,14 +134,14 @@ public struct Cooperative<
 
     public static Left left<let Deep : bool>(int at, int quads)
     {
-        if (Deep) return Left.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
-        return Left.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1);
+        if (Deep) return KEEP_OPERAND(Left, LeftMatrix.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1));
+        return KEEP_OPERAND(Left, LeftMatrix.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1));
     }
 
     public static Right right<let Deep : bool>(int at, int quads)
     {
-        if (Deep) return Right.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1);
-        return Right.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
+        if (Deep) return KEEP_OPERAND(Right, RightMatrix.Load<BY_COLUMN>(Shared<Quads>.quads, at, quads + 1));
+        return KEEP_OPERAND(Right, RightMatrix.Load<BY_ROW>(Shared<Quads>.quads, at, quads + 1));
     }
 
     public static Left convert(Sum sum)
@@ -88,17 +162,18 @@ public struct Cooperative<
 
     public static Left gather<A : IMatrix>(A matrix, int row, int depth) { return Left(); }
 
-    public static Sum filled(float value) { return { Floats(value) }; }
+    public static Sum filled(float value) { return KEEP_SUM(Floats(value)); }
 
     public static Sum spread<let ByRow : bool>(int at)
     {
-        if (ByRow) return { Floats.Load<BY_COLUMN>(Shared<Quads>.quads, at, 0) };
-        return { Floats.Load<BY_ROW>(Shared<Quads>.quads, at, 0) };
+        if (ByRow) return KEEP_SUM(Floats.Load<BY_COLUMN>(Shared<Quads>.quads, at, 0));
+        return KEEP_SUM(Floats.Load<BY_ROW>(Shared<Quads>.quads, at, 0));
     }
 
     public static Sum multiplyAdd(Left a, Right b, Sum sum)
     {
-        return { linalg.coopMatMulAdd<float, false>(a, b, sum.matrix) };
+        let result = linalg.coopMatMulAdd<float, false>(MATRIX(a), MATRIX(b), sum.matrix);
+        return KEEP_SUM(result);
     }
 
     public static void store(Sum sum, int at, int quads)

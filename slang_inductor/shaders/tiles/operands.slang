@@ -68,15 +68,22 @@ public struct Transfer<U : IUnit, let Lines : int, let Length : int, let Threads
 }
 
 // A team's Rows of a left operand, for use with many right ones. Cooperative fragments stay in
-// registers. Plain ones would not fit there, and are read again through the cache.
+// registers, or in shared memory if the unit is lean. Plain ones would fit in neither, and are read
+// again through the cache.
 public struct Resident<U : IUnit, A : IMatrix, let Rows : int, let Length : int> : ILeft<U>
 {
     U.Left held[Rows / U.M][Length / U.K];
     A matrix;
-    int row;
+    int row, at;
 
-    // All Teams take part, whose rows start at `first`. It overwrites the start of shared memory.
-    public static This load<let Teams : int>(A matrix, int first)
+    // The shared memory that the rows of all Teams go on using.
+    public static int size<let Teams : int>()
+    {
+        return U.INDEPENDENT && U.LEAN ? lineAt<U>(Teams * Rows, Length / U.LANES) : 0;
+    }
+
+    // All Teams take part, whose rows start at `first`. It overwrites shared memory from `at` on.
+    public static This load<let Teams : int>(A matrix, int first, int at)
     {
         This result;
         result.matrix = matrix;
@@ -84,9 +91,14 @@ public struct Resident<U : IUnit, A : IMatrix, let Rows : int, let Length : int>
         if (!U.INDEPENDENT) return result;
         Transfer<U, Teams * Rows, Length, Teams * U.TEAM> transfer;
         transfer.fetch(matrix, first, 0);
-        transfer.stash(0);
+        transfer.stash(at);
         GroupMemoryBarrierWithGroupSync();
-        let own = Staged<U, Length, true>(0).from(teamIndex<U>() * Rows);
+        let own = Staged<U, Length, true>(at).from(teamIndex<U>() * Rows);
+        if (U.LEAN)
+        {
+            result.at = own.at;
+            return result;
+        }
         [unroll] for (int i = 0; i < Rows / U.M; i++)
         {
             [unroll] for (int k = 0; k < Length / U.K; k++)
@@ -98,6 +110,7 @@ public struct Resident<U : IUnit, A : IMatrix, let Rows : int, let Length : int>
 
     public U.Left left(int row, int depth)
     {
+        if (U.INDEPENDENT && U.LEAN) return Staged<U, Length, true>(at).left(row, depth);
         if (U.INDEPENDENT) return held[row / U.M][depth / U.K];
         return U.gather(matrix, this.row + row, depth);
     }

@@ -1,39 +1,43 @@
 implementing tiles;
 
-public struct Block : ISum
+public struct Block<let Height : int> : ISum
 {
-    public float4 rows[4];
+    public float4 rows[Height];
 
     public float get(int i) { return rows[i / 4][i % 4]; }
     [mutating] public void set(int i, float value) { rows[i / 4][i % 4] = value; }
-
-    internal Block transposed()
-    {
-        Block result;
-        [unroll] for (int i = 0; i < 16; i++) result.set(i, get(i % 4 * 4 + i / 4));
-        return result;
-    }
 }
 
-// Multiplies in float32 on any device. Each of 16 threads has a 4×4 block of every fragment.
-public struct Plain<E : IElement, let Quads : int> : IUnit
+Block<4> transposed(Block<4> block)
+{
+    Block<4> result;
+    [unroll] for (int i = 0; i < 16; i++) result.set(i, block.get(i % 4 * 4 + i / 4));
+    return result;
+}
+
+// Multiplies in float32 on any device. Each thread has a block of Height × 4 in every fragment.
+// Lower blocks take fewer registers, and more threads, which read more for each product.
+public struct Plain<E : IElement, let Height : int, let Lean : bool, let Quads : int> : IUnit
 {
     public static const int M = 16;
     public static const int N = 16;
     public static const int K = 4;
-    public static const int TEAM = 16;
+    public static const int TEAM = 64 / Height;
     public static const int LANES = 4;
     public static const int PADDING = 1;
     public static const bool INDEPENDENT = false;
     public static const bool CONVERTS = false;
+    public static const bool LEAN = Lean;
 
-    public typealias Left = Block;
-    public typealias Right = Block;
-    public typealias Sum = Block;
+    public typealias Left = Block<Height>;
+    public typealias Right = Block<4>;
+    public typealias Sum = Block<Height>;
 
     // In Z order, threads that read the same quad are neighbours, whose reads a GPU merges.
     static int down() { return threadIndex() >> 1 & 1 | threadIndex() >> 2 & 2; }
     static int across() { return threadIndex() & 1 | threadIndex() >> 1 & 2; }
+    // Each 16 threads of a team have other rows of the same four.
+    static int top() { return Height == 4 ? 0 : (threadIndex() & TEAM - 1) / 16 * Height; }
 
     public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
     public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
@@ -54,65 +58,68 @@ public struct Plain<E : IElement, let Quads : int> : IUnit
         return asuint(float4(sums[0], sums[1], sums[2], sums[3]));
     }
 
-    // The block at `outer` along M or N. Its rows are the memory's lines.
-    static Block block<let Deep : bool>(int at, int quads, int outer)
+    // Lines of the memory, from the quad `first` on.
+    static Block<Lines> lines<let Lines : int>(int first, int quads)
     {
-        let first = at + (Deep ? outer * (4 * quads + PADDING) : outer);
-        Block result;
-        [unroll] for (int i = 0; i < 4; i++) result.rows[i] = asfloat(read(first + i * quads));
+        Block<Lines> result;
+        [unroll] for (int i = 0; i < Lines; i++) result.rows[i] = asfloat(read(first + i * quads));
         return result;
     }
 
-    public static Block left<let Deep : bool>(int at, int quads)
+    public static Left left<let Deep : bool>(int at, int quads)
     {
-        let lines = block<Deep>(at, quads, down());
-        return Deep ? lines : lines.transposed();
-    }
-
-    public static Block right<let Deep : bool>(int at, int quads)
-    {
-        let lines = block<Deep>(at, quads, across());
-        return Deep ? lines.transposed() : lines;
-    }
-
-    public static Block convert(Block sum) { return sum; }
-
-    public static Block gather<A : IMatrix>(A matrix, int row, int depth)
-    {
-        Block result;
-        [unroll] for (int i = 0; i < 4; i++)
-            result.rows[i] = asfloat(widen(matrix.load(row + 4 * down() + i, depth)));
+        if (Deep) return lines<Height>(at + down() * (4 * quads + PADDING) + top() * quads, quads);
+        let columns = lines<4>(at + down(), quads);
+        Left result;
+        [unroll] for (int i = 0; i < 4 * Height; i++) result.set(i, columns.rows[i % 4][top() + i / 4]);
         return result;
     }
 
-    public static Block filled(float value)
+    public static Right right<let Deep : bool>(int at, int quads)
     {
-        Block result;
-        [unroll] for (int i = 0; i < 4; i++) result.rows[i] = value;
+        if (Deep) return transposed(lines<4>(at + across() * (4 * quads + PADDING), quads));
+        return lines<4>(at + across(), quads);
+    }
+
+    public static Left convert(Sum sum) { return sum; }
+
+    public static Left gather<A : IMatrix>(A matrix, int row, int depth)
+    {
+        Left result;
+        [unroll] for (int i = 0; i < Height; i++)
+            result.rows[i] = asfloat(widen(matrix.load(row + 4 * down() + top() + i, depth)));
         return result;
     }
 
-    public static Block spread<let ByRow : bool>(int at)
+    public static Sum filled(float value)
+    {
+        Sum result;
+        [unroll] for (int i = 0; i < Height; i++) result.rows[i] = value;
+        return result;
+    }
+
+    public static Sum spread<let ByRow : bool>(int at)
     {
         let values = asfloat(read(at + (ByRow ? down() : across())));
-        Block result;
-        [unroll] for (int i = 0; i < 4; i++) result.rows[i] = ByRow ? float4(values[i]) : values;
+        Sum result;
+        [unroll] for (int i = 0; i < Height; i++)
+            result.rows[i] = ByRow ? float4(values[top() + i]) : values;
         return result;
     }
 
-    public static Block multiplyAdd(Block a, Block b, Block sum)
+    public static Sum multiplyAdd(Left a, Right b, Sum sum)
     {
         [unroll] for (int k = 0; k < 4; k++)
         {
-            [unroll] for (int i = 0; i < 4; i++)
+            [unroll] for (int i = 0; i < Height; i++)
                 sum.rows[i] = fma(float4(a.rows[i][k]), b.rows[k], sum.rows[i]);
         }
         return sum;
     }
 
-    public static void store(Block sum, int at, int quads)
+    public static void store(Sum sum, int at, int quads)
     {
-        let first = at + down() * (4 * quads + PADDING) + across();
-        [unroll] for (int i = 0; i < 4; i++) write(first + i * quads, asuint(sum.rows[i]));
+        let first = at + down() * (4 * quads + PADDING) + top() * quads + across();
+        [unroll] for (int i = 0; i < Height; i++) write(first + i * quads, asuint(sum.rows[i]));
     }
 }

@@ -48,16 +48,30 @@ public struct Sums<U : IUnit, let Rows : int, let Columns : int> : ILeft<U>
     [mutating] void step<A : ILeft<U>, let Length : int, let Deep : bool>(
         A a, Staged<U, Length, Deep> b, int depth)
     {
-        Factors<U, Rows, Columns> factors;
-        factors.load(a, b, depth);
-        add(factors);
+        if (!U.LEAN)
+        {
+            Factors<U, Rows, Columns> factors;
+            factors.load(a, b, depth);
+            add(factors);
+            return;
+        }
+        U.Left lefts[DOWN];
+        [unroll] for (int i = 0; i < DOWN; i++) lefts[i] = a.left(i * U.M, depth);
+        [unroll] for (int j = 0; j < ACROSS; j++)
+        {
+            let right = b.right(j * U.N, depth);
+            [unroll] for (int i = 0; i < DOWN; i++)
+                fragments[i][j] = U.multiplyAdd(lefts[i], right, fragments[i][j]);
+        }
     }
 
     // Adds a × b, where both are as deep as the last argument.
     [mutating] public void add<A : ILeft<U>, let Length : int, let Deep : bool, let Depth : int>(
         A a, Staged<U, Length, Deep> b, Count<Depth> depth)
     {
-        if (U.INDEPENDENT || Depth <= 4 * U.K)
+        if (U.LEAN)  // Unrolled, its loads and their addresses would all move to the top.
+            [loop] for (int k = 0; k < Depth; k += U.K) step(a, b, k);
+        else if (U.INDEPENDENT || Depth <= 4 * U.K)
             [unroll] for (int k = 0; k < Depth; k += U.K) step(a, b, k);
         else
             for (int k = 0; k < Depth; k += U.K) step(a, b, k);

@@ -46,6 +46,9 @@ public interface IUnit
     static const bool INDEPENDENT;
     // Whether `convert` works.
     static const bool CONVERTS;
+    // Whether a fragment is loaded only when it is needed. That saves registers, and hides less
+    // of the wait for it.
+    static const bool LEAN;
 
     associatedtype Left;
     associatedtype Right;

@@ -118,7 +118,7 @@ struct Result : IOutput
     }
 }
 
-typealias Unit = Cooperative<BFloat16, BFloat, 16, 16, 16, true, 1528>;
+typealias Unit = Cooperative<BFloat16, BFloat, 16, 16, 16, true, false, 1528>;
 
 [shader("compute")]
 [numthreads(128, 1, 1)]

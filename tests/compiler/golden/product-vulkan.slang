@@ -57,7 +57,7 @@ struct Result : IOutput
     }
 }
 
-typealias Unit = Cooperative<BFloat16, BFloat, 16, 16, 16, true, 640>;
+typealias Unit = Cooperative<BFloat16, BFloat, 16, 16, 16, true, false, 640>;
 
 [shader("compute")]
 [numthreads(128, 1, 1)]
