@@ -7,6 +7,7 @@ suites:
   fuzz       drawn programs, each of which is a case; one that fails is shrunk
   functions  drawn Slang functions, whose gradients are compared with finite differences
   kernels    the benchmarks' kernel suite, untimed, for a run under compute-sanitizer
+  drivers    the benchmarks' kernels, only built, for AMD and Intel; it has a --help of its own
 
 Verdicts are appended to the log as they come, and a run skips the cases that are in it. A case that
 takes its process down counts as crashed. The exit status is 1 if a case is wrong or crashed, or if
@@ -23,6 +24,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from conformance import journal, summary
+from conformance.drivers import command as drivers
 from conformance.settings import FAMILIES, Settings
 
 
@@ -49,6 +51,12 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="fuzz with Inductor's own passes, to see that the fuzzer finds their faults",
     )
+    add(
+        "--schedules-of",
+        type=Path,
+        metavar="FILE",
+        help="run on vulkan what a saved description, as in tests/data/devices, would choose",
+    )
     add("--filter", default="", metavar="REGEX", help="run the cases whose name it is found in")
     add("--slice", type=int, metavar="N", help="run only so many cases, drawn by the seed")
     add("--seed", type=int, default=0)
@@ -71,6 +79,8 @@ def _supervise(settings: Settings, cases: list[str], stop: threading.Event) -> N
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["drivers"]:
+        return drivers.main(sys.argv[2:])
     parser = _parser()
     flags = parser.parse_args()
     shard = re.fullmatch(r"([1-9]\d*)/(\d+)", flags.shard)
@@ -82,6 +92,8 @@ def main() -> int:
         parser.error("--families is for the ops suite")
     if flags.uncorrected and flags.suite != "fuzz":
         parser.error("--uncorrected is for the fuzz suite")
+    if flags.schedules_of and not (flags.target == "vulkan" and flags.schedules_of.is_file()):
+        parser.error("--schedules-of takes a file, and needs --target vulkan")
     try:
         selects = re.compile(flags.filter).search
     except re.error as error:
@@ -90,6 +102,7 @@ def main() -> int:
         flags.target, flags.device = "vulkan", "cpu"
     device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
     suite = f"{flags.suite}-uncorrected" if flags.uncorrected else flags.suite
+    suite += f"-as-{flags.schedules_of.stem}" if flags.schedules_of else ""
     log = flags.log or Path("build", "conformance", f"{suite}-{flags.target}-{device}.jsonl")
     settings = Settings(
         flags.suite,
@@ -102,6 +115,7 @@ def main() -> int:
         log,
         families=() if flags.families is None else tuple(flags.families or FAMILIES),
         uncorrected=flags.uncorrected,
+        schedules_of=flags.schedules_of,
     )
 
     from slang_inductor.commands.doctor import examine

@@ -37,6 +37,19 @@ def _append(log: Path, case: str, verdict: Verdict) -> None:
 
 
 def work(settings: Settings, cases: list[str]) -> None:
+    if settings.schedules_of is None:
+        return _judge_each(settings, cases)
+    from conformance.borrowing import schedules_of
+    from slang_inductor.commands.doctor import examine
+    from slang_inductor.description import Description
+    from slang_inductor.program import saving
+
+    other = saving.loads(settings.schedules_of.read_text(), Description)
+    with schedules_of(other, examine(settings.target, settings.device).device):
+        return _judge_each(settings, cases)
+
+
+def _judge_each(settings: Settings, cases: list[str]) -> None:
     import torch
 
     warnings.simplefilter("ignore")

@@ -40,6 +40,7 @@ class Settings:
     log: Path
     families: tuple[str, ...] = ()
     uncorrected: bool = False
+    schedules_of: Path | None = None
 
     @property
     def module(self) -> ModuleType:

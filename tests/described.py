@@ -13,8 +13,16 @@ from slang_inductor.program import saving
 from slang_inductor.toolchain.choice import toolchain_for
 
 
+def saved_file(name, target="vulkan"):
+    return ROOT / f"tests/data/devices/{name}-{target}.json"
+
+
+def saved(name, target="vulkan"):
+    return saving.loads(saved_file(name, target).read_text(), Description)
+
+
 def h100(target):
-    return saving.loads((ROOT / f"tests/data/devices/h100-{target}.json").read_text(), Description)
+    return saved("h100", target)
 
 
 def toolchain(device):
