@@ -85,7 +85,9 @@ def test_doctor_names_each_target_and_each_cure(cpu):
 
 
 def test_doctors_check_finds_a_wrong_kernel(vulkan, monkeypatch, capsys):
-    monkeypatch.setattr(check, "CHECKS", {"sums": check.Check(lambda x: [x.sum(0)], ((9, 9),))})
+    monkeypatch.setattr(
+        check, "CHECKS", {"sums": check.DoctorsCheck(lambda x: [x.sum(0)], ((9, 9),))}
+    )
     assert check.report(vulkan.runtime)
     assert re.search(
         r"ok +probe of arithmetic\n.*ok +sums: .* 1 launches", capsys.readouterr().out, re.S

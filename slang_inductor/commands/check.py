@@ -16,7 +16,7 @@ from slang_inductor.stats import totals
 _ERRORS = {torch.float32: 1e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-class Check(NamedTuple):
+class DoctorsCheck(NamedTuple):
     function: Callable[..., Sequence[Tensor]]
     shapes: tuple[tuple[int, ...], ...]
     dtype: torch.dtype = torch.float32
@@ -66,22 +66,26 @@ def _attention(query: Tensor, key: Tensor, value: Tensor) -> list[Tensor]:
 
 
 CHECKS = {
-    "functions": Check(_functions, ((5000,),)),
-    "reductions and scans": Check(_reductions, ((300, 1000),)),
-    "norms and transposes": Check(_layers, ((200, 768), (768,)), differentiates=True),
-    "indices, atomics and bytes": Check(_indices, ((301, 33),)),
+    "functions": DoctorsCheck(_functions, ((5000,),)),
+    "reductions and scans": DoctorsCheck(_reductions, ((300, 1000),)),
+    "norms and transposes": DoctorsCheck(_layers, ((200, 768), (768,)), differentiates=True),
+    "indices, atomics and bytes": DoctorsCheck(_indices, ((301, 33),)),
     **{
-        f"{str(dtype).removeprefix('torch.')} products": Check(
+        f"{str(dtype).removeprefix('torch.')} products": DoctorsCheck(
             _products, ((72, 96), (96, 80)), dtype
         )
         for dtype in _ERRORS
     },
-    "convolution": Check(_convolution, ((2, 8, 12, 12), (16, 8, 3, 3)), torch.float16),
-    "attention": Check(_attention, ((1, 2, 40, 16),) * 3, torch.float16, differentiates=True),
+    "convolution": DoctorsCheck(_convolution, ((2, 8, 12, 12), (16, 8, 3, 3)), torch.float16),
+    "attention": DoctorsCheck(
+        _attention, ((1, 2, 40, 16),) * 3, torch.float16, differentiates=True
+    ),
 }
 
 
-def _outcome(check: Check, function: Callable[..., Any], given: Sequence[Tensor]) -> list[Tensor]:
+def _outcome(
+    check: DoctorsCheck, function: Callable[..., Any], given: Sequence[Tensor]
+) -> list[Tensor]:
     inputs = [each.detach().requires_grad_(check.differentiates) for each in given]
     results = [*function(*inputs)]
     if check.differentiates:
@@ -96,7 +100,7 @@ def _error(found: Tensor, wanted: Tensor) -> float:
     return float(gaps.max() / wanted.nan_to_num(0, 0, 0).abs().max())
 
 
-def _compare(check: Check, device: Device) -> tuple[bool, str]:
+def _compare(check: DoctorsCheck, device: Device) -> tuple[bool, str]:
     generator, before = torch.Generator().manual_seed(0), totals.launches
     given = [torch.randn(shape, generator=generator).to(check.dtype) for shape in check.shapes]
     wanted = _outcome(check, check.function, [each.double() for each in given])

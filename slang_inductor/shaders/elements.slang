@@ -168,14 +168,12 @@ public struct Float16 : IElement
         }
     }
 
+    // `narrow` decodes this at once, and NVIDIA's driver would drop both of its own conversions.
     public static uint64_t encode(float value)
     {
         __target_switch
         {
         case cuda: __intrinsic_asm "pack_float16($0, 0.0f)";
-#ifndef LOOSE_HALF_ROUNDING
-        case spirv: return packHalves(float2(value, 0));
-#endif
         default:
             let magnitude = asuint(value) & 0x7fffffff;
             // Beside 0.5, a float's last bit is worth 2^-24, the step of the subnormal halves.

@@ -56,3 +56,13 @@ def test_torch_calls_every_patch():
         "device_codegens.cuda.scheduling",
         "has_triton",
     }  # For CUDA tensors.
+
+
+def test_inductor_still_knows_cuda_once_it_knows_the_slang_device():
+    script = """
+        from slang_inductor.lowering.inductor import own_device
+        from torch._inductor.codegen.common import get_device_op_overrides
+        own_device.introduce("slang")
+        assert "cuda" in get_device_op_overrides("cuda").device_guard(0)
+    """
+    run_python("-c", script)

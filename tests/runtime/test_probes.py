@@ -36,7 +36,7 @@ def planted(altered, monkeypatch):
         ("math.fma(x, y, -(x * y))", "0.0", "unfused_fma"),
         ("math.sin(x)", "math.sin(x - round(x / 6.2831855) * 6.2831855)", "reorders_floats"),
         ("decode(half_)", "decode((half_ & 0x7c00) == 0 ? 0 : half_)", "loose_half_widening"),
-        ("(near)", "(asfloat(asuint(near) & ~0x1fff))", "loose_half_rounding"),
+        ("(near,", "(asfloat(asuint(near) & ~0x1fff),", "loose_half_rounding"),
     ],
     ids=["fma", "sines", "flushed halves", "truncated halves"],
 )

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
 from torch._inductor.codegen import common
-from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.scheduler import Scheduler
 
@@ -53,5 +52,6 @@ class _Interface(DeviceInterface):
 @functools.cache
 def introduce(name: str) -> None:
     common.register_backend_for_device(name, _OnlyOurs, PythonWrapperCodegen)
-    common.register_device_op_overrides(name, CpuDeviceOpOverrides())
+    # Torch 2.11 loads those of its own devices only while none is registered.
+    common.register_device_op_overrides(name, common.get_device_op_overrides("cpu"))
     register_interface_for_device(name, _Interface)

@@ -47,6 +47,10 @@ class Layout:
         self.touched: dict[str, range] = {}
         self.written: dict[str, range] = {}
         copied = {name for each in segment.plan.regions for name in each.copy_in + each.copy_out}
+        # A variant waits to hear if its kernel spills, so all are started first.
+        for at, launch in segment.launches.items() if device.reports_spills else ():
+            chosen = kernels[at].as_chosen([size.evaluate(known) for size in launch.sizes])
+            device.start_loading(chosen.scheduled.shaders)
         views = {at: self._resolve(at, copied) for at in segment.launches}
 
         windows = {}

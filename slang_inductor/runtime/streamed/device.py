@@ -33,6 +33,13 @@ class StreamedDevice(DirectDevice):
     def start_loading(self, shaders: Iterable[Shader]) -> list[Future]:
         return self.planned.start_loading(shaders)
 
+    @property
+    def reports_spills(self) -> bool:
+        return self.planned.reports_spills
+
+    def spills(self, function: Any) -> int:
+        return self.planned.spills(function)
+
     def _load(self, shader: Shader, binary: bytes) -> Any:
         return self.planned._load(shader, binary)
 

@@ -19,7 +19,7 @@ from slang_inductor.runtime.observer import observers
 from slang_inductor.runtime.planned.memory import rounded
 from slang_inductor.runtime.planned.table import Table, folded_grid
 from slang_inductor.runtime.streamed.device import StreamedDevice
-from slang_inductor.runtime.streamed.series import ANY_TENSOR, Operand, Series
+from slang_inductor.runtime.streamed.series import ANY_TENSOR, Series, SeriesBuffer
 from slang_inductor.runtime.streamed.stream import Command
 
 # Changing sizes are rounded to this many in an octave, so that one plan serves many.
@@ -41,7 +41,7 @@ class _Step(NamedTuple):
 
     pipeline: Any
     dispatch: Dispatch
-    operands: dict[str, Operand]
+    operands: dict[str, SeriesBuffer]
     sizes: dict[str, int]
     scalars: dict[str, int]
     grid: int
@@ -179,7 +179,7 @@ class Replay:
             member, kernel = self._series.members[at], self._launchers[at].kernel
             operands = dict(zip(kernel.buffers, member.operands, strict=True))
             for each, size in zip(scheduled.scratch, scratch, strict=True):
-                operands[each.name] = Operand(f"{at}.{each.name}", 0)
+                operands[each.name] = SeriesBuffer(f"{at}.{each.name}", 0)
                 private[f"{at}.{each.name}"] = size
             sizes = dict(zip(kernel.sizes, member.sizes, strict=True))
             own = {scalar.name: next(scalars) for scalar in kernel.scalars}

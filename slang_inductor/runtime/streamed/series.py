@@ -20,16 +20,16 @@ ANY_TENSOR = ""
 """Stands for the memory of a result of ATen, which may be a view of any other tensor."""
 
 
-class Operand(NamedTuple):
+class SeriesBuffer(NamedTuple):
     memory: str
     """The name under which its memory was allocated, or passed in."""
     offset: int
     """The byte at which it starts, in a private buffer. Otherwise its place among the tensors."""
 
 
-class Member(NamedTuple):
+class SeriesLaunch(NamedTuple):
     kernel: str
-    operands: tuple[Operand, ...]
+    operands: tuple[SeriesBuffer, ...]
     sizes: tuple[int, ...]
     """Their places among the numbers."""
 
@@ -38,7 +38,7 @@ class Member(NamedTuple):
 class Series:
     """Its step passes tensors, numbers, and the scalars of one member after another."""
 
-    members: tuple[Member, ...]
+    members: tuple[SeriesLaunch, ...]
     private: dict[str, int]
     """For each private buffer, the place of its count of bytes among the numbers."""
 
@@ -147,17 +147,17 @@ def _joined(
     tensors: dict[str, int] = {}
     numbers: dict[s.Expression, int] = {}
 
-    def operand(buffer: str) -> Operand:
+    def operand(buffer: str) -> SeriesBuffer:
         memory, start = views[buffer]
         if buffer in hidden and start is not None:
-            return Operand(memory, start * getattr(torch, private[memory].dtype).itemsize)
-        return Operand(memory, tensors.setdefault(buffer, len(tensors)))
+            return SeriesBuffer(memory, start * getattr(torch, private[memory].dtype).itemsize)
+        return SeriesBuffer(memory, tensors.setdefault(buffer, len(tensors)))
 
     def number(value: s.Expression) -> int:
         return numbers.setdefault(value, len(numbers))
 
     members = [
-        Member(each.kernel, (*map(operand, each.buffers),), (*map(number, each.sizes),))
+        SeriesLaunch(each.kernel, (*map(operand, each.buffers),), (*map(number, each.sizes),))
         for each in launches
     ]
     series = Series((*members,), {each: number(_bytes(step)) for each, step in private.items()})

@@ -66,7 +66,7 @@ _ARITHMETIC = f"""
     float results[] = {{
         math.fma(x, y, -(x * y)), math.divide(x, y), math.sqrt(x), math.sin(x),
         special * 0.0 + minus(special, special), special != special ? 1.0 : special > x ? 2.0 : 3.0,
-        Float16.decode(half_), narrow<Float16>(near),
+        Float16.decode(half_), asfloat(Float16.encodePair(near, near)),
     }};
     [unroll] for (int i = 0; i < 8; i++) own[i * {_POINTS}] = results[i];
 """
@@ -103,7 +103,9 @@ def arithmetic(device: PlannedDevice) -> list[str]:
         "NaN and infinities": _same(found[4], special * 0)
         and _same(found[5], np.resize([1, 2, 3, 3], _POINTS)),
         "widening of float16": _same(found[6], widened),
-        "rounding to float16": _same(found[7], near.astype(np.float16)),
+        "rounding to float16": _same(
+            found[7].view(np.float16).astype(np.float32), near.astype(np.float16).repeat(2)
+        ),
     }
     return [name for name, has_passed in passed.items() if not has_passed]
 

@@ -46,6 +46,8 @@ internal uint64_t twoOverPi(int word) {
     }
 }
 
+internal uint productHigh(uint a, uint b) { return uint(uint64_t(a) * b >> 32); }
+
 // The upper half of the 128-bit product.
 internal uint64_t multiplyHigh(uint64_t a, uint64_t b) {
     let a0 = uint64_t(uint(a));

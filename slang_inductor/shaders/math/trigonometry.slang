@@ -3,6 +3,34 @@
 // The CPU does not use libm's double sin, cos and tan: glibc's reduction can be 8 ulp off.
 
 // Payne and Hanek's reduction, for a >= 1/2: a * 2 / pi modulo 4, in fixed point.
+#if PER_WIDTH(1, 0)
+// Drivers inline it at every use, so for floats it is short and has no branch.
+internal float reduceExactly(float a, out int quadrant) {
+    // The digits of 2 / pi, after 32 zeros. Those before `first` add only multiples of 4.
+    uint words[] = {
+        0, 0xa2f9836e, 0x4e441529, 0xfc2757d1, 0xf534ddc0, 0xdb629599, 0x3c439041, 0xfe5163ab,
+    };
+    let first = uint(a.exponent() + 7);
+    [ForceUnroll] for (int i = 0; i < 4; i++) words[i] = first >= 128 ? words[i + 4] : words[i];
+    [ForceUnroll] for (int i = 0; i < 5; i++) words[i] = (first & 64) != 0 ? words[i + 2] : words[i];
+    [ForceUnroll] for (int i = 0; i < 4; i++) words[i] = (first & 32) != 0 ? words[i + 1] : words[i];
+    [ForceUnroll] for (int i = 0; i < 3; i++)
+        words[i] = words[i] << (first & 31) | words[i + 1] >> 1 >> (31 - (first & 31));
+
+    let significand = asuint(a) & 0x7fffff | 0x800000;
+    let middle = uint64_t(significand) * words[1] + productHigh(significand, words[2]);
+    let high = significand * words[0] + uint(middle >> 32);
+    quadrant = int((high + (1u << 29)) >> 30);
+
+    // What is left is a signed fraction of a quadrant, with up to 30 leading zeros.
+    let flip = uint(int(high << 2) >> 31);
+    let upper = (high << 2 | uint(middle) >> 30) ^ flip;
+    let zeros = uint(31 - float(upper | 1).exponent());
+    let fraction = upper << zeros | (uint(middle) << 2 ^ flip) >> 1 >> (31 - zeros);
+    let angle = float(productHigh(fraction, 0xc90fdaa2)) * float.powerOfTwo(-31 - int(zeros));
+    return flip != 0 ? -angle : angle;
+}
+#else
 internal T reduceExactly(T a, out int quadrant) {
     int exponent;
     let significand = integerSignificand(a, exponent);
@@ -31,6 +59,7 @@ internal T reduceExactly(T a, out int quadrant) {
     let angle = T(multiplyHigh(fraction, quarterPi)) * T.powerOfTwo(-63 - zeros);
     return negative ? -angle : angle;
 }
+#endif
 
 // Finds r in [-pi/4, pi/4] such that a = quadrant * pi/2 + r, modulo 2 pi. For a >= 0.
 internal T reduceByHalfPi(T a, out int quadrant) {
@@ -41,11 +70,12 @@ internal T reduceByHalfPi(T a, out int quadrant) {
     r = fma(-n, PER_WIDTH(-4.371139e-08, 6.123233995736766e-17l), r);
     quadrant = int(n);
 #ifdef REORDERS_FLOATS
-    if (n == T(0)) return a;
+    let isExact = n == T(0);
 #else
-    if (n < T.powerOfTwo(T.DIGITS / 2) && abs(r) >= n * T.powerOfTwo(4 - T.DIGITS)) return r;
+    let isExact = and(n < T.powerOfTwo(T.DIGITS / 2), abs(r) >= n * T.powerOfTwo(4 - T.DIGITS));
 #endif
-    return a < T.infinity() ? reduceExactly(a, quadrant) : T.nan();
+    if (!isExact) r = reduceExactly(a, quadrant);
+    return a < T.infinity() ? r : T.nan();
 }
 
 // sin(quadrant * pi/2 + r) for |r| <= pi/4.

@@ -41,7 +41,7 @@ class Source(NamedTuple):
 
 
 @dataclasses.dataclass
-class Call:
+class AttentionCall:
     query: Source
     key: Source
     value: Source
@@ -70,7 +70,9 @@ class _FurtherResult(ir.TemplateBuffer):
 
 
 class AttentionNode(ir.TemplateBuffer):
-    def __init__(self, call: Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> None:
+    def __init__(
+        self, call: AttentionCall, part: _Part, layouts: dict[int, ir.FixedLayout]
+    ) -> None:
         """`layouts` has one or more of the results, by their place among the IR's fields."""
         (first, layout), *more = layouts.items()
         super().__init__(layout, [], None)
@@ -181,7 +183,7 @@ def _summarise(mask: Source, device: torch.device) -> Source:
     return Source.of(ir.Reduction.create(*kinds, count, blocks, sides, "sum"))
 
 
-def call_of(arguments: Sequence[Any]) -> Call:
+def call_of(arguments: Sequence[Any]) -> AttentionCall:
     query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
     summary = None
     if mask is not None:
@@ -190,7 +192,7 @@ def call_of(arguments: Sequence[Any]) -> Call:
             summaries[source] = _summarise(mask, query.get_device())
         summary = summaries[source]
     operands = Source.of(query), Source.of(key), Source.of(value), mask, seed and Source.of(seed)
-    return Call(*operands, dropout, causal, scale, summary, *map(Source.of, more))
+    return AttentionCall(*operands, dropout, causal, scale, summary, *map(Source.of, more))
 
 
 def result_layouts() -> list[ir.FixedLayout]:
@@ -198,7 +200,7 @@ def result_layouts() -> list[ir.FixedLayout]:
     return [ir.FallbackKernel.tensor_to_layout(each) for each in examples]
 
 
-def results(call: Call, part: _Part, layouts: dict[int, ir.FixedLayout]) -> list[Any]:
+def results(call: AttentionCall, part: _Part, layouts: dict[int, ir.FixedLayout]) -> list[Any]:
     return [*map(ir.TensorBox.create, AttentionNode(call, part, layouts).get_outputs())]
 
 

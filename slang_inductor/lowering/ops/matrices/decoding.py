@@ -19,7 +19,7 @@ from slang_inductor.codegen.counts import power_below
 from slang_inductor.codegen.tiles.attention import MASK_BLOCK
 from slang_inductor.lowering.inductor import compat
 from slang_inductor.lowering.ops.matrices import attention
-from slang_inductor.lowering.ops.matrices.attention import Call, Source
+from slang_inductor.lowering.ops.matrices.attention import AttentionCall, Source
 from slang_inductor.lowering.ops.matrices.operands import Operand, Position, is_less
 
 _MOST_QUERIES = 16
@@ -42,7 +42,7 @@ def forward(*arguments: Any) -> list[Any]:
 class _Parts:
     """A position in it is (*batch, head, part, line, element)."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: AttentionCall) -> None:
         self._call = call
         *self._batch, heads, self._queries, _ = call.query.size
         self._keys = call.key.size[-2]
@@ -79,7 +79,7 @@ class _Parts:
 
         return self._source(whole, [sympy.Integer(self.length), whole.size[-1]], load)
 
-    def _cut(self) -> Call:
+    def _cut(self) -> AttentionCall:
         call, lines = self._call, self._sharing * self._queries
 
         def query(batch: list[sympy.Expr], head: Any, _: Any, line: Any, element: Any) -> Any:
