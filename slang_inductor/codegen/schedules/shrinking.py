@@ -33,6 +33,8 @@ def _lighter_threads(
             steps = ceil_div(start.steps, 2)
             yield {"x_threads": x_threads, "r_threads": 2 * start.r_threads, "steps": steps}
     if not kernel.column_sums:  # A thread keeps those for the whole row, whatever its steps.
+        if device.registers_among(start.threads) < device.thread_registers // 2:
+            yield {"r_threads": start.r_threads // 2}  # So large a group rations its registers.
         yield {"steps": start.steps // 2}
         yield {"lanes": start.lanes // 2}
 
