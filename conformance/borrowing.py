@@ -20,15 +20,20 @@ _BORROWED_FAULTS = {"no_matrices_in_structs"}
 @contextlib.contextmanager
 def schedules_of(other: Description, device: Device) -> Iterator[None]:
     """Subgroups and matrices keep the sizes that they have here, and must be no larger than the
-    other's. Tiles that take more shared memory than there is here give way to its next best.
+    other's. A schedule with more threads or shared memory than there are here gives way to the
+    one that the other would choose within those limits.
     """
     own = device.description
+    limited = [
+        dataclasses.replace(
+            other, max_threads=min(own.max_threads, other.max_threads), shared_bytes=n
+        )
+        for n in range(own.shared_bytes, 0, -4096)
+    ]
 
     def choose(kernel: Kernel, sizes: Facts, _: Description) -> generate.AnySchedule:
-        for shared_bytes in range(other.shared_bytes, 0, -4096):
-            schedule = generate.choose(
-                kernel, sizes, dataclasses.replace(other, shared_bytes=shared_bytes)
-            )
+        for described in (other, *limited):
+            schedule = generate.choose(kernel, sizes, described)
             with contextlib.suppress(IllegalSchedule):
                 generate.check(schedule, kernel, own)
                 return schedule

@@ -28,7 +28,7 @@ def test_rows_and_a_layer(borrowing, gpu_name):
         return scaled - x * scaled.sum(1, keepdim=True), (x * y).sum(0), (a @ b).relu()
 
     factors = whole(200, 72, dtype=torch.float16), whole(72, 136, dtype=torch.float16)
-    report = borrowing.check(fn, whole(40, 2048), whole(40, 2048), *factors)
+    report = borrowing.check(fn, whole(40, 4096), whole(40, 4096), *factors)
     [tiles] = (kernel.schedule for kernel in report.kernels if "tiles" in kernel.schedule)
     assert ("lean cooperative" if gpu_name in ("navi31", "dg2") else "lean plain") in tiles
 

@@ -53,6 +53,8 @@ def design_of(basic: Any, driver: int, smallest_subgroup: int, amd_core: Any) ->
             reports_spills=is_mesa,
             faults=("no_matrices_in_structs",),
         )
-    # A spill costs a CPU next to nothing.
-    is_software = basic.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_CPU
-    return Design(thread_registers=256) if is_software else Design()
+    if basic.deviceType == lib.VK_PHYSICAL_DEVICE_TYPE_CPU:
+        # A spill costs a CPU next to nothing. Lavapipe's matrices are for subgroups of 8, and with
+        # wider ones even a probe crashes it.
+        return Design(thread_registers=256, has_matrix_units=smallest_subgroup == 8)
+    return Design()
