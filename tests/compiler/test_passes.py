@@ -173,7 +173,7 @@ def test_a_scatter_onto_a_constant_checks_its_indices(cpu):
 
 
 def attend(q, k, v, mask, axis=-1, scale=0.25, alpha=1, keys=(0, 1, 3, 2)):
-    scores = q @ k.permute(keys) * scale if mask is None else q @ k.permute(keys) / 4.0
+    scores = q @ k.permute(keys) * scale if mask is None else q @ k.permute(keys) / 8**0.5
     return (scores if mask is None else torch.add(scores, mask, alpha=alpha)).softmax(axis) @ v
 
 

@@ -161,10 +161,13 @@ def test_a_pipeline(device, llama):
         assert continued(device) == expected
 
 
-def test_trainer_tunes_a_lora_that_then_merges(device, llama, tmp_path):
+def test_trainer_tunes_a_lora_that_then_merges(device, llama, tmp_path, monkeypatch):
     import peft
     import transformers
 
+    # Where there is a CUDA GPU, the Trainer takes that.
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     model = peft.get_peft_model(llama, peft.LoraConfig(r=4, target_modules=["q_proj", "v_proj"]))
     tokens = torch.arange(8)
     settings = transformers.TrainingArguments(

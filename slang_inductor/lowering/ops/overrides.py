@@ -139,7 +139,8 @@ def _view_as(x: Any, dtype: torch.dtype) -> Any:
         return None
     if dtypes[0].itemsize == dtype.itemsize:
         return ir.TensorBox(ir.DtypeView.create(x, dtype)) if torch.bool in dtypes else None
-    if torch.bool in dtypes or [*x.get_size()][-1:] == [1]:
+    strides = ir.as_storage_and_layout(x)[1].stride if ir.is_storage_and_layout(x) else ()
+    if torch.bool in dtypes or [*x.get_size()][-1:] == [1] or [*strides][-1:] != [1]:
         return layouts.viewed_by_aten(ir.ExternKernel.require_contiguous(x), dtype)
     return None
 
