@@ -21,6 +21,7 @@ from conformance import exceptions, ops
 from conformance.settings import OUTCOMES, Settings, Verdict, first_line
 
 _NORMS = "native_batch_norm", "native_layer_norm", "_native_batch_norm_legit"
+_DEVICES = "cpu", "slang", "cuda"  # Some samples name CUDA wherever there is such a GPU.
 _Function = Callable[[Any, Any], Any]
 
 
@@ -34,7 +35,7 @@ def _moved(arguments: Any, device: torch.device) -> Any:
     storages: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
 
     def one(leaf: Any) -> Any:
-        if isinstance(leaf, torch.device | str) and str(leaf).partition(":")[0] in ("cpu", "slang"):
+        if isinstance(leaf, torch.device | str) and str(leaf).partition(":")[0] in _DEVICES:
             return device
         if not torch.is_tensor(leaf):
             return leaf

@@ -84,8 +84,16 @@ def wait_for_readers(operations: Sequence[Any]) -> None:
             others = (each for each in Overlaps.current().names(name) if each != name)
             waited_for = (output for other in others for output in readers[other])
             V.graph.additional_buffer_deps[operation.get_operation_name()].update(waited_for)
-        for name in (*operation.get_read_names(), *written_by(operation)):
+        for name in (*_read_by(operation), *written_by(operation)):
             readers[name] += [output.get_name() for output in operation.get_outputs()]
+
+
+def _read_by(operation: Any) -> Iterable[str]:
+    """Asked what it reads, any operation but loops gives its own name, if it has one."""
+    if isinstance(operation, ir.ComputedBuffer):
+        return operation.get_read_names()
+    own = (output.get_name() for output in operation.get_outputs())
+    return [*(dependency.name for dependency in operation.get_reads()), *own]
 
 
 def reads_of(node: BaseSchedulerNode) -> Iterable[tuple[str, Any]]:

@@ -212,6 +212,7 @@ def choose(graph: Graph) -> None:
         for call in [*filter(opaque.is_call, graph.nodes)]:
             for result in opaque.results(call):
                 _name_after_write(result)
+            opaque.drop_results_in_place(call)
         for node in graph.find_nodes(
             op="call_function", target=reinplace._inplace_generalized_scatter
         ):

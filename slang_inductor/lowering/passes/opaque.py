@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._higher_order_ops.auto_functionalize import get_mutable_args
 from torch.fx import Node
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from slang_inductor.lowering.passes.sharing import nodes_in
 
@@ -40,7 +41,18 @@ def copy_only(node: Node, keys: list[Any]) -> None:
         return
     node.update_kwarg("tensors_to_clone", keys)
     if eager := node.meta.get("eager_input_vals"):
-        node.meta["eager_input_vals"] = eager[0], {**eager[1], "tensors_to_clone": keys}
+        # Torch compares these containers' types with those of the node's own arguments.
+        changed = {**eager[1], "tensors_to_clone": immutable_list(keys)}
+        node.meta["eager_input_vals"] = eager[0], immutable_dict(changed)
+
+
+def drop_results_in_place(node: Node) -> None:
+    """A Triton kernel's call returns only the operands that it has copied."""
+    given: Any = node.kwargs
+    for result in [*results(node)] if node.target is _TRITON else ():
+        if (key := result.args[1]) not in given["tensors_to_clone"]:
+            result.replace_all_uses_with(given["kwargs"][key])
+            node.graph.erase_node(result)
 
 
 def item(node: Node, key: Any) -> Node:

@@ -92,8 +92,8 @@ class Replay:
             self._sized.clear()  # Schedules may change.
             self._launch_singly(tensors, numbers, scalars)
             return
-        chunks = [*map(self._device.memory.storage, plan.chunks)]
-        table = plan.table.fill([*bases, *addresses, *[c.data_ptr() for c in chunks]], scalars, 0)
+        chunks = [*map(self._device.memory.allocate, plan.chunks)]
+        table = plan.table.fill([*bases, *addresses, *[c.address for c in chunks]], scalars, 0)
         self._device.stream.replay(plan.commands, table, plan.work)
 
     def _launch_singly(

@@ -55,6 +55,7 @@ class Command:
 
     @classmethod
     def of_all(cls, commands: Sequence["Command"]) -> "Command":
+        """Like any command, it starts with a barrier."""
         entries, checked, start = list[Entry](), list[tuple[Kernel, int]](), 0
         for command in commands:
             entries += [
@@ -63,7 +64,7 @@ class Command:
             ]
             checked += [(kernel, start + at) for kernel, at in command.checked]
             start += command.table_bytes
-        return cls(tuple(entries), start, tuple(checked))
+        return cls((entries[0]._replace(after_barrier=True), *entries[1:]), start, tuple(checked))
 
 
 _Queued = tuple[Command, bytes, Failures | None]

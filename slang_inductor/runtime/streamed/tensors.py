@@ -31,11 +31,14 @@ class TensorMemory:
     def storage(self, size: int) -> torch.UntypedStorage:
         if not size:
             return _storage_at(0, self._torch_device, 0)
-        allocation = self._device.locked(self._allocate, size)
+        allocation = self.allocate(size)
         storage = _storage_at(allocation.address, self._torch_device, size)
         # Torch keeps a storage's Python object for as long as any tensor uses it.
         storage._allocation = allocation
         return storage
+
+    def allocate(self, size: int) -> Allocation:
+        return self._device.locked(self._allocate, size)
 
     def _allocate(self, size: int) -> Allocation:
         small, large = self._small, self._large

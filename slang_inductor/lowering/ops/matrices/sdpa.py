@@ -142,7 +142,9 @@ def _attend_like(
     batch = torch.broadcast_shapes(*(x.shape[:-own] for x in operands))
     query, key, value = (x.expand(*batch, *x.shape[-own:]) for x in operands)
     with disable_proxy_modes_tracing():
-        order = sorted(range(like.dim()), key=lambda d: (like.stride(d), bool(like.shape[d] > 1)))[::-1]
+        order = sorted(range(like.dim()), key=lambda d: (like.stride(d), bool(like.shape[d] > 1)))[
+            ::-1
+        ]
     return attend(order, query, key, value, *rest, **named)
 
 
