@@ -178,6 +178,16 @@ def test_drawn_attention(vulkan, dtype):
     run()
 
 
+def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan):
+    def fn(x, right, left):
+        x = x.tanh()
+        return x @ right, x.t() @ left
+
+    shapes = (24, 1027), (1027, 256), (24, 256)
+    kernels = check(vulkan, fn, *(normal(*each, grad=False) for each in shapes)).kernels
+    assert len(kernels) == 3 and not any("loadInto" in each.source for each in kernels)
+
+
 def repeated(x, times=2):
     batch, heads, keys, size = x.shape
     return x[:, :, None].expand(batch, heads, times, keys, size).reshape(batch, -1, keys, size)

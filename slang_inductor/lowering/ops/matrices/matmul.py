@@ -7,6 +7,7 @@ from torch._inductor.lowering import lowerings
 from torch._inductor.virtualized import V
 
 from slang_inductor.lowering import context
+from slang_inductor.lowering.ops.matrices.aligned_rows import with_aligned_rows
 from slang_inductor.lowering.ops.matrices.operands import Operand, Position, summed
 
 aten = torch.ops.aten
@@ -14,6 +15,11 @@ aten = torch.ops.aten
 
 def product(first: Any, second: Any) -> Any:
     a, b = Operand(first), Operand(second)
+    *_, first_node, second_node = V.graph.current_node.args
+    a, b = (
+        with_aligned_rows(a, first_node, b.size[-1]),
+        with_aligned_rows(b, second_node, a.size[-2]),
+    )
 
     def factors(outer: Position, inner: Position) -> tuple[Any, Any]:
         *batch, row, column = outer
