@@ -224,3 +224,13 @@ def test_a_row_shared_by_a_cluster(cuda, width):
     shape = {"x_threads": 1, "r_threads": 4 * 256, "steps": 5, "cluster": 4, "part": None}
     source = check_with(cuda, FUNCTIONS["softmax"], whole(70, width), whole(70, width), **shape)
     assert "reduceAcrossCluster" in source
+
+
+def test_a_chain_of_long_functions_is_inlined_once(vulkan):
+    def chain(x):
+        for _ in range(9):
+            x = x.sin()
+        return x
+
+    [kernel] = vulkan.check(chain, torch.randn(300, 1001)).kernels
+    assert "1 lanes along r, 1 steps" in kernel.schedule

@@ -12,6 +12,7 @@ from on_device import SLANG, check, staying_on_the_device, to_cpu
 from support import NAN, assert_same, counting, outcome, whole
 
 import slang_inductor as si
+from slang_inductor.torch_device.kernels.launcher import EagerLauncher
 
 
 def grad(*shape):
@@ -286,3 +287,19 @@ def test_no_op_loses_its_derivative_to_a_kernel_of_ours():
         *torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd")
     }
     assert composite & {*names} == {"aten::scaled_dot_product_attention"}
+
+
+def test_indices_have_64_bits_only_where_the_sizes_need_them(device, monkeypatch):
+    sources = []
+
+    def note(launcher, scheduled, sizes):
+        sources.append(scheduled.shaders[0].source)
+        return lambda *_: None
+
+    monkeypatch.setattr(EagerLauncher, "bind", note)
+    monkeypatch.setattr(EagerLauncher, "_remember", lambda *_: None)
+    for side in (65, 2000):
+        one = torch.empty(side, side, device=device)
+        one.expand(side, side, side).sum(1)
+        one[None].expand(65, side, side).amax(2)
+    assert ["int64_t(args.size" in source for source in sources] == [False, False, True, False]

@@ -8,9 +8,14 @@ from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.schedules.schedule import Schedule, can_chain, can_cluster, can_split
 from slang_inductor.codegen.schedules.traffic import Traffic
 from slang_inductor.description import Description
-from slang_inductor.ir import Facts, Kernel, Load, Scope
+from slang_inductor.ir import Apply, Facts, Kernel, Load, Scope
 
 _LONGEST_SERIAL_SUM = 2048  # Rounding error grows with it.
+
+# Drivers inline these for each lane and step. With many, memory is not the limit, and one will do.
+_LONG_FUNCTIONS = """sin cos tan asin acos atan atan2 asinh acosh atanh pow fmod remainder floordiv
+    erfc erfcx erfinv ndtri lgamma digamma i0 i0e i1 i1e"""
+_MOST_LONG_FUNCTIONS = 8
 
 # For plain loops: the lanes of a map and of a sum, and the least work that is worth a thread.
 _LOOP_LANES = 1024
@@ -33,6 +38,11 @@ def _power_dividing(number: int, most: int) -> int:
 
 def _clamp(number: int, least: int, most: int) -> int:
     return max(least, min(number, most))
+
+
+def _long_functions(kernel: Kernel) -> int:
+    names = _LONG_FUNCTIONS.split()
+    return sum(isinstance(each, Apply) and each.op in names for each in kernel.values)
 
 
 def _passes(kernel: Kernel) -> int:
@@ -137,6 +147,8 @@ class _GpuChooser(_Chooser):
 
     def pointwise(self) -> Schedule:
         x_axes, r_axes = self.parallel[:0], self.parallel
+        if _long_functions(self.kernel) > _MOST_LONG_FUNCTIONS:
+            return Schedule(x_axes, r_axes, r_threads=self.group)
         lanes, peeled = self.row_lanes(r_axes)
         if lanes < self.lanes and r_axes:
             lanes, peeled = self.lanes, True

@@ -1,5 +1,6 @@
 """Launches an eager op's kernel. It meets all sizes, so its classes of sizes are few and wide."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,14 @@ from typing import Any
 import torch
 
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
-from slang_inductor.ir import Range
+from slang_inductor.ir import Range, range_of
+from slang_inductor.ir.ranges import EVERY_INDEX, peak_magnitude
+from slang_inductor.program.model import KernelEntry, Policy
+from slang_inductor.runtime.direct.device import DirectDevice
 from slang_inductor.runtime.direct.launcher import Launcher
 from slang_inductor.tuning.variants import ALIGNED, USEFUL_DIVISOR
 
+NARROW_REACH = 2**30
 _SMALLEST_BOUND = 64
 _BOUND_GROWTH = 16
 
@@ -30,8 +35,22 @@ def wide_class(size: int) -> Range:
 class EagerLauncher(Launcher):
     """No observer sees it: they watch compiled graphs, and use eager ops to do so."""
 
+    def __init__(self, entry: KernelEntry, device: DirectDevice, policy: Policy) -> None:
+        super().__init__(entry, device, policy)
+        self._is_narrow = functools.cache(self._has_narrow_indices)
+
     def classes(self, sizes: Sequence[int]) -> tuple[tuple[str, Range], ...]:
-        return tuple(zip(self.kernel.sizes, map(wide_class, sizes), strict=True))
+        """The wide classes of a few sizes multiply to more than 32 bits, which few tensors need."""
+        wide = tuple(zip(self.kernel.sizes, map(wide_class, sizes), strict=True))
+        is_narrow = self._is_narrow(super().classes(sizes))
+        return (*wide, (EVERY_INDEX, Range(0, NARROW_REACH))) if is_narrow else wide
+
+    def _has_narrow_indices(self, classes: tuple[tuple[str, Range], ...]) -> bool:
+        """Its work bounds the indices that schedules add, of flat positions and of scratch."""
+        kernel, facts = self.kernel, self.kernel.with_axes(dict(classes))
+        indices = *kernel.indices(), kernel.rows, kernel.row_size
+        peaks = (peak_magnitude(index, facts) for index in indices)
+        return max(*peaks, range_of(kernel.work, facts).high) <= NARROW_REACH
 
     def launch(
         self, tensors: Sequence[torch.Tensor], sizes: tuple[int, ...], scalars: tuple[Any, ...]

@@ -21,10 +21,10 @@ from slang_inductor.program.model import KernelEntry, Policy
 from slang_inductor.runtime.buffers import reach
 from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.torch_device.kernels.elements import Element
-from slang_inductor.torch_device.kernels.launcher import EagerLauncher
+from slang_inductor.torch_device.kernels.launcher import NARROW_REACH, EagerLauncher
 from slang_inductor.tuning.variants import USEFUL_DIVISOR
 
-_NARROW_REACH, _WIDE_REACH = 2**30, 2**40
+_WIDE_REACH = 2**40
 _SHORT_ROW = 512
 REMEMBERED_LAYOUTS = 4096
 
@@ -107,7 +107,7 @@ def bind(
     kernel = _map_kernel(formula, tuple(forms[: len(results)]), taken)
     values = tuple(known[name] for name in kernel.kernel.sizes)
     launch = kernel.launcher(
-        _NARROW_REACH if farthest <= _NARROW_REACH else _WIDE_REACH, *kernel.row_class(known)
+        NARROW_REACH if farthest <= NARROW_REACH else _WIDE_REACH, *kernel.row_class(known)
     ).launch
     buffers, scalars = kernel.buffers, kernel.scalars
 
