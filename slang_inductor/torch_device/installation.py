@@ -75,6 +75,8 @@ def install() -> None:
     collectives.install()
     # Without it, Hugging Face's Trainer moves the model to the CPU, and the batches here.
     os.environ.setdefault("ACCELERATE_TORCH_DEVICE", f"{DEVICE_TYPE}:0")
+    # Transformers would look for its hub's kernels in `train()`, and refuse a device new to it.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     for key in (f"Autograd{_KEY}", _KEY):
         for op, kernel in {attention.OP: attention.attend, **recurrent.KERNELS}.items():
             _aten.impl(op, kernel, key)

@@ -144,6 +144,11 @@ def test_generate_gives_eagers_tokens_and_copies_little(device, llama, cache, co
     assert actual.tolist() == expected.tolist() and bus_bytes(counted) < 10 * 4096
 
 
+def test_a_pretrained_model_switches_to_training(device, llama, tmp_path):
+    llama.save_pretrained(tmp_path)
+    assert type(llama).from_pretrained(tmp_path).to(device).train().training
+
+
 def test_a_pipeline(device, llama):
     import tokenizers
     import transformers
