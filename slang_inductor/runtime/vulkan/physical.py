@@ -64,6 +64,8 @@ FEATURES = {
         "pipelineExecutableInfo",
     ),
 }
+# Without subgroups each thread needs a place in shared memory.
+THREADS_WITHOUT_SUBGROUPS = 256
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
 _SMALL_STORAGE = {
     "storageBuffer8BitAccess",
@@ -233,8 +235,11 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
         and "computeFullSubgroups" in features
         and (sets_size or control.minSubgroupSize == control.maxSubgroupSize)
     )
-    # Without subgroups each thread needs a place in shared memory.
-    most = min(control.maxComputeWorkgroupSubgroups * subgroup_size, 1024) if has_subgroups else 256
+    most = (
+        min(control.maxComputeWorkgroupSubgroups * subgroup_size, 1024)
+        if has_subgroups
+        else THREADS_WITHOUT_SUBGROUPS
+    )
     largest_block = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])
     most = min(most, largest_block)
 

@@ -8,6 +8,7 @@ from slang_inductor.errors import TargetError
 from slang_inductor.program import saving
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.vulkan import probes
+from slang_inductor.runtime.vulkan.physical import THREADS_WITHOUT_SUBGROUPS
 from slang_inductor.toolchain import cache
 
 _FAULTS: dict[str, DriverFault] = {
@@ -17,8 +18,6 @@ _FAULTS: dict[str, DriverFault] = {
     "widening of float16": "loose_half_widening",
     "rounding to float16": "loose_half_rounding",
 }
-# Without subgroups each thread needs a place in shared memory.
-THREADS_WITHOUT_SUBGROUPS = 256
 
 
 def safer(device: Description, failed: str) -> Description:
