@@ -13,8 +13,8 @@ from slang_inductor.runtime.device import Device
 from slang_inductor.toolchain.choice import toolchain_for
 from slang_inductor.tuning import variants
 
-# The workarounds that change how tiles are held. Probes decide the others, on the device itself.
-_BORROWED_FAULTS = {"no_matrices_in_structs"}
+# The workarounds that follow from a GPU's maker. Probes decide the others, on the device itself.
+_BORROWED_FAULTS = {"misuses_long_quotients", "no_matrices_in_structs"}
 
 
 @contextlib.contextmanager

@@ -23,6 +23,13 @@ _UNDEFINED = {
     "torch 2.11's samples divide integers by zero, which is undefined on a GPU": ["__rmod__ int64"],
 }
 
+_EAGERS_NAN = {
+    "torch 2.11's vectorised remainder is NaN where the quotient overflows, and ours is exact": [
+        "fmod bfloat16",
+        "remainder bfloat16",
+    ],
+}
+
 _ROUNDING = {
     "a long sum that cancels rounds differently in another order": [
         "nn.functional.conv_transpose3d float32",
@@ -41,11 +48,15 @@ _ROUNDING = {
         "nn.functional.conv1d bfloat16",
         "nn.functional.conv_transpose2d bfloat16",
         "nn.functional.conv_transpose2d float16",
+        "nn.functional.conv_transpose3d bfloat16",
         "nn.functional.cosine_similarity bfloat16",
         "nn.functional.kl_div bfloat16",
         "nn.functional.kl_div float16",
         "nn.functional.triplet_margin_loss float16",
         "nn.functional.triplet_margin_with_distance_loss float16",
+    ],
+    "matrix units take its weights rounded to 16 bits, and eager on the CPU does not": [
+        "nn.functional.scaled_dot_product_attention bfloat16",
     ],
     "on a GPU its 16-bit atomic adds, each of which rounds, come in no fixed order": [
         "_unsafe_masked_index_put_accumulate bfloat16",
@@ -78,4 +89,7 @@ def reason(
     complete = len(actual) == len(expected)
     if (why := listed(_ROUNDING)) and complete and all(map(_is_rounding, actual, expected)):
         return why
+    if (why := listed(_EAGERS_NAN)) and complete:
+        masked = (a.where(~e.isnan(), e) for a, e in zip(actual, expected, strict=True))
+        return why if all(map(_is_rounding, masked, expected)) else None
     return listed(_UNDEFINED)

@@ -13,6 +13,7 @@ from slang_inductor.ir import DType
 DriverFault = Literal[
     "loose_division",  # Quotients and square roots are approximate, which Vulkan allows.
     "folds_zero_quotients",  # A quotient with a constant zero on either side is wrong.
+    "misuses_long_quotients",  # Its optimiser breaks the arithmetic that follows a 64-bit division.
     "no_matrices_in_structs",  # Its compiler crashes on a cooperative matrix in a struct.
     "no_subgroup_barrier",  # A subgroup's barrier counts as the whole group's.
     "unfused_fma",  # A multiply-add rounds its product.

@@ -7,6 +7,16 @@ public typealias IInt = __BuiltinIntegerType;
 uint64_t wide<T : IInt>(T a) { return a.toUInt64(); }
 T wrap<T : IInt>(uint64_t bits) { return T(int64_t(bits)); }
 
+// The result of a division. A grid has one layer, but the driver cannot know that.
+T quotient<T : IInt>(T a)
+{
+#ifdef MISUSES_LONG_QUOTIENTS
+    let group = spirv_asm { result:$$uint3 = OpLoad builtin(WorkgroupId:uint3) };
+    if (sizeof(T) == 8) return a ^ T(-int64_t(group.z));
+#endif
+    return a;
+}
+
 public namespace integer
 {
     public T minimum<T : IInt>(T a, T b) { return b < a ? b : a; }
@@ -30,7 +40,7 @@ public namespace integer
     public T truncDivide<T : IInt>(T a, T b)
     {
         if (b == T(0)) return T(0);
-        return b < T(0) && b == T(-1) ? neg(a) : a / b;
+        return b < T(0) && b == T(-1) ? neg(a) : quotient(a / b);
     }
 
     // Vulkan leaves % undefined for negative operands.
@@ -65,5 +75,5 @@ public namespace integer
 // For indices that are known not to be negative. Unsigned division is the cheaper.
 public int quot(int a, int b) { return int(uint(a) / uint(b)); }
 public int rem(int a, int b) { return int(uint(a) % uint(b)); }
-public int64_t quot(int64_t a, int64_t b) { return int64_t(uint64_t(a) / uint64_t(b)); }
-public int64_t rem(int64_t a, int64_t b) { return int64_t(uint64_t(a) % uint64_t(b)); }
+public int64_t quot(int64_t a, int64_t b) { return quotient(int64_t(uint64_t(a) / uint64_t(b))); }
+public int64_t rem(int64_t a, int64_t b) { return quotient(int64_t(uint64_t(a) % uint64_t(b))); }

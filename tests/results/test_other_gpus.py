@@ -10,6 +10,7 @@ from torch._inductor.utils import fresh_cache
 
 from conformance.borrowing import schedules_of
 from conformance.drivers.gpus import GPUS
+from slang_inductor.codegen.schedules import geometry
 
 
 @pytest.fixture
@@ -54,3 +55,18 @@ def test_a_convolution_with_no_matrix_in_a_struct(borrowing, gpu_name):
     report = check(borrowing, lambda x, w: F.conv2d(x, w, padding=1), *args)
     assert "NO_MATRICES_IN_STRUCTS" in borrowing.runtime.toolchain.defines
     assert sum("cooperative" in kernel.schedule for kernel in report.kernels) == 3
+
+
+@pytest.mark.parametrize("gpu_name", ["h100"])
+def test_arithmetic_on_long_quotients(borrowing, gpu_name, monkeypatch):
+    """Without the workaround, NVIDIA's driver 580 gets both wrong."""
+    monkeypatch.setattr(geometry, "_INT32_LIMIT", 0)
+
+    def fn(x, y):
+        return F.pad(x, (0, 2, 0, 1), "reflect"), F.max_pool2d(
+            y, 3, ceil_mode=True, dilation=(1, 2)
+        )
+
+    report = borrowing.check(fn, torch.randn(1, 3, 3), torch.randn(2, 2, 3, 6), dynamic=True)
+    assert "MISUSES_LONG_QUOTIENTS" in borrowing.runtime.toolchain.defines
+    assert all("var group = int64_t(" in kernel.source for kernel in report.kernels)

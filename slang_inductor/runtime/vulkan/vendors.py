@@ -30,7 +30,7 @@ class Design:
 def design_of(basic: Any, driver: int, smallest_subgroup: int, amd_core: Any) -> Design:
     """Takes a VkPhysicalDeviceProperties, a VkDriverId, and a ...ShaderCorePropertiesAMD."""
     if basic.vendorID == _NVIDIA:
-        return Design(thread_registers=255, is_fitted=True)
+        return Design(thread_registers=255, is_fitted=True, faults=("misuses_long_quotients",))
     if basic.vendorID == _AMD:
         is_mesa = driver == lib.VK_DRIVER_ID_MESA_RADV
         registers = amd_core.simdPerComputeUnit * amd_core.vgprsPerSimd * amd_core.wavefrontSize
