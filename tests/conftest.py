@@ -28,6 +28,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite tests/compiler/golden")
+    parser.addoption("--sweep", action="store_true", help="run `dealt` cases on cpu and on vulkan")
 
 
 def pytest_configure(config):
@@ -47,12 +48,32 @@ def pytest_configure(config):
     os.environ[VALIDATION_LOG] = str(scratch / f"validation-{os.getpid()}.log")
     # Mesa writes this cache from a thread of its own, which upsets counts of open files.
     os.environ["MESA_SHADER_CACHE_DISABLE"] = "true"
+    # A thread that spins while it waits takes its core from another worker.
+    os.environ["OMP_WAIT_POLICY"] = "passive"
+    # Tracing makes many objects that live long, and the default walks them again and again.
+    gc.set_threshold(50_000, 20, 100)
     torch.backends.cudnn.allow_tf32 = False
 
 
-def pytest_collection_modifyitems(items):
-    """The slang device stays for the whole process, where it breaks CUDA's backward."""
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--sweep"):
+        dropped = _dealt_to_the_other_target(items)
+        config.hook.pytest_deselected(items=[*dropped])
+        items[:] = [item for item in items if item not in dropped]
+    # The slang device stays for the whole process, where it breaks CUDA's backward.
     items.sort(key=lambda item: "device" in item.path.parts[-2:-1])
+
+
+def _dealt_to_the_other_target(items):
+    """The cases of a `dealt` test go to cpu and to vulkan in turn. A GPU's targets get them all."""
+    dropped, counts = set(), collections.Counter()
+    for item in items:
+        if item.get_closest_marker("dealt"):
+            target = item.callspec.params["target"]
+            if target == ("cpu", "vulkan")[counts[item.function, target] % 2]:
+                dropped.add(item)
+            counts[item.function, target] += 1
+    return dropped
 
 
 def pytest_terminal_summary(terminalreporter):

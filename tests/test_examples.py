@@ -12,6 +12,7 @@ from support import ROOT
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("name", ["fit_brdf", "fit_gaussians", "custom_activation"])
 def test_an_example(target, name, tmp_path, monkeypatch, capsys):
     picture = tmp_path / "picture.png"

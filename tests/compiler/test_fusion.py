@@ -10,6 +10,7 @@ def backward_kernels(report):
     return [each for graph in report.graphs if graph.kind == "backward" for each in graph.kernels]
 
 
+@pytest.mark.dealt
 @pytest.mark.quick
 @pytest.mark.parametrize("shape", [(300, 64), (64, 64), (3, 50, 1028)], ids=str)
 @pytest.mark.parametrize("norm", ["layer", "rms"])
@@ -55,6 +56,7 @@ NOT_ONE_KERNEL = {
 }
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("case", NOT_ONE_KERNEL)
 def test_what_cannot_be_fused_stays_right(target, case):
     target.check(NOT_ONE_KERNEL[case], whole(32, 32), exact=True)

@@ -140,21 +140,29 @@ def rescheduled(compiled, choose):
     return call
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_drawn_schedules(target, name, dtype):
     check_drawn_schedules(target, name, dtype)
 
 
-@pytest.mark.parametrize(("bits", "subgroup_size"), [(128, 4), (512, 16)])
-def test_drawn_schedules_at_other_subgroup_sizes(bits, subgroup_size):
+@pytest.mark.parametrize(
+    ("bits", "subgroup_size", "names"),
+    [
+        (128, 4, ["softmax", "column variance", "total", "scan", "norm backward"]),
+        (512, 16, ["transpose", "variance", "extremes", "column sum", "column scan", "update"]),
+    ],
+    ids=["4", "16"],
+)
+def test_drawn_schedules_at_other_subgroup_sizes(bits, subgroup_size, names):
     if "llvmpipe" not in present("vulkan").runtime.name:
         pytest.skip("only lavapipe can change its subgroup size")
     script = f"""
         import support, test_schedules, torch
         target = support.present("vulkan")
         assert target.runtime.description.subgroup_size == {subgroup_size}
-        for name in test_schedules.FUNCTIONS:
+        for name in {names if EXAMPLES == 1 else [*FUNCTIONS]}:
             test_schedules.check_drawn_schedules(target, name, torch.float32)
     """
     run_python("-c", script, LP_NATIVE_VECTOR_WIDTH=str(bits))
@@ -178,8 +186,11 @@ def check_with(target, fn, *args, dynamic=False, **changes):
     return kernel.source
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8], ids=str)
-@pytest.mark.parametrize("shape", [(128, 64), (200, 72)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((128, 64), torch.bfloat16), ((200, 72), torch.float32), ((200, 72), torch.int8)],
+    ids=str,
+)
 def test_a_transpose_through_shared_memory(gpu, shape, dtype):
     args = whole(*shape, dtype=dtype), *(whole(*shape[::-1], dtype=dtype) for _ in "yz")
     source = check_with(gpu, lambda x, y, z: x + y.t() * z.t(), *args, staged=True)

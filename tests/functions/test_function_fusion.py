@@ -45,6 +45,7 @@ def test_a_scalar_function_is_one_launch_each_way(target):
     assert forward["launches"] == backward["launches"] == 1
 
 
+@pytest.mark.dealt
 @pytest.mark.quick
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("light", [(40000, 3), (3,)], ids=["each", "shared"])

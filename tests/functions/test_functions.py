@@ -63,6 +63,7 @@ def test_values_and_gradients(target, module, name):
     )
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("name", TWINS)
 def test_gradcheck_in_both_modes(target, module, name):
     inputs = draw(target, *TWINS[name][1], dtype=torch.float64)
@@ -108,6 +109,7 @@ def test_between_eager_layers_with_repeated_backwards(target, module):
         assert_same(gradients(*compiled), expected)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("name", ["polynomial", "bezier", "network"])
 @pytest.mark.parametrize("compiled", [False, True])
 def test_fits_converge(target, module, name, compiled):
@@ -258,6 +260,7 @@ def test_a_kernel_of_its_own_follows_the_graph_to_vulkan(vulkan):
     assert counted["submits"] == 1
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("name", ["swish", "polar", "network"])
 def test_opcheck(target, name):
     op = getattr(si.load_source(SOURCE), name).op

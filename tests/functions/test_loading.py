@@ -74,6 +74,7 @@ def test_files_as_users_save_them(cpu, tmp_path):
         assert ours.f(0.0) == theirs.f(0) == 6
 
 
+@pytest.mark.dealt
 def test_slangpys_module_can_be_imported(target):
     module = target.load("import slangpy;\n[Differentiable] float f(float x) { return x * x; }")
     target.check(lambda x: module.f(x), torch.randn(5, requires_grad=True))

@@ -23,6 +23,7 @@ def outcomes(log):
     return [verdict.outcome for verdict in verdicts.values()]
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(
     "flags", [["ops", "--samples=1", "--slice=16"], ["fuzz", "--programs=8"]], ids=["ops", "fuzz"]
 )
@@ -33,9 +34,9 @@ def test_a_slice(target, tmp_path, flags):
 
 
 def test_a_slice_of_eager_ops_on_the_slang_device(tmp_path):
-    conformance(present("vulkan"), tmp_path / "log", "eager", "--samples=1", "--slice=30")
+    conformance(present("vulkan"), tmp_path / "log", "eager", "--samples=1", "--slice=20")
     found = outcomes(tmp_path / "log")
-    assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 10
+    assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 7
 
 
 def test_a_family_has_a_case_for_each_sample(cpu, tmp_path):

@@ -177,6 +177,7 @@ def test_an_explicit_conversion_rounds(target, dtype):
     )
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_activations_and_their_gradients(target, dtype):
     def fn(x, y):

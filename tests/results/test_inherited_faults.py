@@ -16,6 +16,7 @@ from slang_inductor.lowering.passes import in_place, sharing
 TO_ATEN = ("mm", "sort", "view", "negate", "randperm", "seeds", "randint", "attention", "copy")
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("name", FAULTS)
 def test_it_is_right_here(target, name):
     case = FAULTS[name]

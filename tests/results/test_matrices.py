@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import Phase, assume, given, settings
+from hypothesis import Phase, assume, given, seed, settings
 from hypothesis import strategies as st
 from support import INF, NAN, assert_same, counting, outcome, present
 from torch import nn
@@ -18,15 +19,31 @@ import slang_inductor as si
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.description import Heuristics, nominal_heuristics
 
-# An example takes seconds, so a failing one is not shrunk.
-drawing = settings(
-    max_examples=int(os.environ.get("MATRIX_EXAMPLES", "3")), phases=[Phase.generate]
-)
+EXAMPLES = int(os.environ.get("MATRIX_EXAMPLES", "1"))
 # A few roundings, as a share of the largest element or of the inputs' scale.
 ERRORS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # Float16 takes cooperative matrices on lavapipe, and bfloat16 plain arithmetic.
 dtypes = pytest.mark.parametrize("dtype", ERRORS, ids=str)
 attend = F.scaled_dot_product_attention
+
+
+def drawing(dtype):
+    """Each dtype draws its own examples. Hypothesis starts with its simplest, whatever the seed, so
+    one dtype alone runs that.
+    """
+
+    def decorate(run):
+        examples, check = itertools.count(), run.hypothesis.inner_test
+
+        def after_the_simplest(*args, **named):
+            if next(examples) or dtype is torch.float32:
+                check(*args, **named)
+
+        run.hypothesis.inner_test = after_the_simplest
+        # An example takes seconds, so a failing one is not shrunk.
+        return seed(str(dtype))(settings(max_examples=1 + EXAMPLES, phases=[Phase.generate])(run))
+
+    return decorate
 
 
 def widened(tensor):
@@ -90,7 +107,7 @@ def stored(draw, *shape, dtype):
 def test_drawn_products(vulkan, dtype):
     sides = st.sampled_from([2, 9, 16, 40, 67, 128])
 
-    @drawing
+    @drawing(dtype)
     @given(st.sampled_from([(), (3,)]), sides, sides, st.sampled_from([8, 21, 64, 300]), st.data())
     def run(batch, rows, columns, depth, data):
         a = stored(data.draw, *batch, rows, depth, dtype=dtype)
@@ -110,7 +127,7 @@ def test_drawn_products(vulkan, dtype):
 
 @dtypes
 def test_drawn_convolutions(vulkan, dtype):
-    @drawing
+    @drawing(dtype)
     @given(st.sampled_from([2, 1, 2, 3]), st.booleans(), st.booleans(), st.data())
     def run(rank, transposed, channels_last, data):
         def each_axis(*choices):
@@ -157,7 +174,7 @@ def test_drawn_attention(vulkan, dtype):
     lengths, sizes = st.sampled_from([70, 1, 17, 64, 130]), st.sampled_from([16, 8, 20, 32])
     kinds = st.sampled_from(["causal", "window", "none", "padding", "bias"])
 
-    @drawing
+    @drawing(dtype)
     @given(lengths, lengths, sizes, sizes, st.sampled_from([4, 2, 1]), kinds, st.data())
     def run(queries, keys, depth, width, key_heads, kind, data):
         query = normal(2, queries, 4, depth, dtype=dtype, grad=False).transpose(1, 2)

@@ -79,6 +79,7 @@ def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan)
         torch.testing.assert_close(got.cpu(), wanted.to(dtype), equal_nan=True)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize(
     ("dtype", "scales"),
     [

@@ -123,6 +123,7 @@ def test_a_long_sum_keeps_its_accuracy(target):
     )
 
 
+@pytest.mark.dealt
 @pytest.mark.quick
 @pytest.mark.parametrize("norm", ["layer", "rms", "group", "batch", "batch channels-last"])
 def test_norms_train(target, norm):

@@ -42,6 +42,7 @@ def train(model, call, x, steps=3):
     return model.state_dict()
 
 
+@pytest.mark.dealt
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("build", "shape"), [(mlp, (9, 12)), (convolutional, (4, 3, 9, 9)), (transformer, (3, 7, 16))]
@@ -111,6 +112,7 @@ def test_autocast(target):
     target.check(fn, *args, fallbacks=LIBRARY_OPS)
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("inside", [True, False], ids=["inside", "around"])
 def test_activation_checkpointing(target, inside):
     def block(x):
@@ -133,6 +135,7 @@ def test_inference_mode_and_then_not(target):
             assert_same(compiled(x), model(x))
 
 
+@pytest.mark.dealt
 @pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
 def test_a_compiled_optimizer(target, kind):
     def trained(wrap):

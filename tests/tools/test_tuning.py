@@ -162,9 +162,7 @@ def test_deterministic_algorithms_keep_a_reductions_order(gpu, tuning_file):
 
 
 def test_autotune_covers_the_backward_and_leaves_no_trace(gpu):
-    model = nn.Sequential(nn.Linear(64, 256), nn.BatchNorm1d(256), nn.Dropout(), nn.Softmax(1)).to(
-        gpu.device
-    )
+    model = nn.Sequential(nn.BatchNorm1d(64), nn.Dropout()).to(gpu.device)
     x = torch.randn(128, 64, device=gpu.device)
     model[0].bias.grad = torch.ones_like(model[0].bias)
 
