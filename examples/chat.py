@@ -4,6 +4,7 @@ import argparse
 import functools
 import sys
 
+import four_bits
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
@@ -14,11 +15,13 @@ parser.add_argument("messages", nargs="*", help="with none, each line of the inp
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--tokens", type=int, default=200, help="the most in one reply")
 parser.add_argument("--eager", action="store_true", help="starts sooner, and replies more slowly")
+parser.add_argument("--bits", type=int, choices=(16, 4), default=16, help="of each weight")
 flags = parser.parse_args()
 
 device = si.device()
 tokenizer = AutoTokenizer.from_pretrained(flags.model)
-model = AutoModelForCausalLM.from_pretrained(flags.model, dtype=torch.float16).to(device)
+model = AutoModelForCausalLM.from_pretrained(flags.model, dtype=torch.float16)
+model = (four_bits.quantise(model) if flags.bits == 4 else model).to(device)
 uncompiled, compiled = model.forward, torch.compile(model.forward, backend="slang")
 
 

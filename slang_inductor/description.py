@@ -88,6 +88,11 @@ class Heuristics:
     transpose_threads: int = 16
     """Along each side of a tile that is staged in shared memory."""
     shortest_peeled_row: int = 64
+    most_thin_rows: int = 4
+    """Up to so many, a product runs in plain arithmetic at the speed of memory."""
+    thin_outputs: int = 4
+    """How many of its results share a thread, and the loads of the few rows."""
+    thin_threads_to_fill: int = 1024
     tiles: TileCosts = TileCosts()
 
 
@@ -164,6 +169,8 @@ class Description:
     has_float_atomics: bool = True
     wide_atomics: bool = False
     """Whether one instruction adds to four neighbouring floats."""
+    overlaps_launches: bool = False
+    """Whether a kernel can start, and fetch its weights, while the one before it ends."""
     forward_progress: bool = False
     """Whether a group may wait for those that come before it in the grid."""
     fragments: tuple[Fragment, ...] = ()

@@ -8,6 +8,9 @@ from slang_inductor.ir import DType
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, str(dtype)): dtype for dtype in DType}
 _TORCHS = {ours: theirs for theirs, ours in DTYPES.items()}
 
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+"""A product reads these as bytes, and widens them."""
+
 
 def from_torch(dtype: torch.dtype) -> DType:
     if dtype not in DTYPES:

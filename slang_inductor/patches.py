@@ -69,7 +69,7 @@ CORRECTIONS = [
     _patch(
         "torch._inductor.graph:GraphLowering.run_node",
         hooks.share_value,
-        "Inductor would compute a sine again in each kernel that uses it.",
+        "Inductor would compute a sine again for each use, and store weights that it unpacks.",
     ),
     _patch(
         "torch._inductor.graph:GraphLowering.run_node",

@@ -1,36 +1,32 @@
 """Chat, training and eager ops on the slang device, beside llama.cpp and Inductor on CUDA.
 
-Each trial has a process of its own, since the device breaks CUDA's backward in its process. They
-compile side by side, and are then timed one at a time. Times are medians of wall time.
+Each trial has a process of its own, since the device breaks CUDA's backward in its process. Times
+are medians of wall time.
 """
 
-import argparse
-import multiprocessing
-import multiprocessing.connection
-import re
 import sys
+from functools import partial
 
-from bench.own_device.trials import TRIALS, run
+from bench.harness import trials
+from bench.own_device import chat, eager, llama_cpp, training
 
-
-def main() -> int:
-    parser = argparse.ArgumentParser("python -m bench.own_device", description=__doc__)
-    parser.add_argument("filter", nargs="?", default="", help="a pattern for the trials' names")
-    parser.add_argument("--small", action="store_true", help="tiny models, to try the script")
-    flags = parser.parse_args()
-    if not (names := [name for name in TRIALS if re.search(flags.filter, name)]):
-        parser.error(f"no trial matches {flags.filter!r}; there are: {'; '.join(TRIALS)}")
-    context = multiprocessing.get_context("spawn")
-    shared = flags.small, context.Barrier(len(names)), context.Lock()
-    workers = [context.Process(target=run, args=(name, *shared)) for name in names]
-    for worker in workers:
-        worker.start()
-    while running := [each.sentinel for each in workers if each.is_alive()]:
-        multiprocessing.connection.wait(running)
-        if any((each.exitcode or 0) < 0 for each in workers):
-            shared[1].abort()  # One has crashed, and the others would wait for it.
-    return int(any(worker.exitcode for worker in workers))
-
+TRIALS = {
+    "token, slang": partial(chat.token, "slang"),
+    "token, Inductor": partial(chat.token, "cuda"),
+    "token, llama.cpp": partial(llama_cpp.speed, "token", 16),
+    "generate with a static cache, slang": partial(chat.generate_static, "slang"),
+    "generate with a static cache, Inductor": partial(chat.generate_static, "cuda"),
+    "generate with a growing cache, slang": partial(chat.generate_growing, "slang"),
+    "generate with a growing cache, Inductor": partial(chat.generate_growing, "cuda"),
+    "new lengths of a growing cache, slang": partial(chat.new_lengths, "slang"),
+    "training step, slang": partial(training.step, "slang"),
+    "training step, Inductor": partial(training.step, "cuda"),
+    "host time of eager ops, slang": partial(eager.host_time, "slang"),
+    "uncompiled GPT-2, slang": partial(eager.gpt2, "slang"),
+    "uncompiled ResNet-50, slang": partial(eager.resnet50, "slang"),
+    "memory over a long chat, slang": partial(chat.endurance, "slang"),
+    "memory over a long training, slang": partial(training.endurance, "slang"),
+}
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(trials.main("bench.own_device", __doc__, TRIALS))

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from bench.own_device.common import Trial, compiled, growth, measured, opened
+from bench.harness.trials import Trial
+from bench.own_device.common import compiled, growth, measured, opened
 
 
 def shape(small: bool) -> dict[str, int]:
@@ -25,6 +26,10 @@ def shape(small: bool) -> dict[str, int]:
 def depth(small: bool) -> int:
     """How many tokens the cache holds when the timing starts."""
     return 64 if small else 2048
+
+
+def prompt_length(small: bool) -> int:
+    return 32 if small else 512
 
 
 TOKENS = 128

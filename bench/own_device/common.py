@@ -4,14 +4,13 @@ import gc
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import slang_inductor as si
 
-Trial = Iterator[dict[str, Any] | None]
 _LONG_RUN = 10_000
 
 

@@ -6,8 +6,9 @@ import time
 import torch
 import torch.nn.functional as F
 
+from bench.harness.trials import Trial
 from bench.own_device import training
-from bench.own_device.common import Trial, measured, opened
+from bench.own_device.common import measured, opened
 
 _CALLS = 200
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.harness.trials import Trial
 from bench.own_device import chat
-from bench.own_device.common import Trial
 
 
-def _write(path: Path, small: bool) -> None:
+def _write(path: Path, bits: int, small: bool) -> None:
     import gguf
 
     layers, width, inner, heads, shared, words = chat.shape(small).values()
@@ -37,7 +37,12 @@ def _write(path: Path, small: bool) -> None:
         norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
     pattern = draws.normal(0, 0.02, 1_000_003).astype(np.float16)
     for name, shape in matrices.items():
-        writer.add_tensor(f"{name}.weight", np.resize(pattern, shape))
+        numbers = np.resize(pattern, shape)
+        if bits == 4:
+            kind = gguf.GGMLQuantizationType.Q4_0
+            writer.add_tensor(f"{name}.weight", gguf.quantize(numbers, kind), raw_dtype=kind)
+        else:
+            writer.add_tensor(f"{name}.weight", numbers)
     for name in norms:
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
     writer.write_header_to_file()
@@ -46,14 +51,19 @@ def _write(path: Path, small: bool) -> None:
     writer.close()
 
 
-def token(where: str, small: bool) -> Trial:
-    """The faster of its two kinds of attention. The first of each one's runs is left out."""
+def speed(work: str, bits: int, small: bool) -> Trial:
+    """Of a token or a prompt, with the faster of its two kinds of attention.
+
+    The first of each one's runs is left out. With 4 bits, every matrix is Q4_0.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        _write(model := Path(folder, "model.gguf"), small)
+        _write(model := Path(folder, "model.gguf"), bits, small)
         yield None
-        sizes = "-p", "0", "-n", str(chat.TOKENS), "-d", str(chat.depth(small)), "-r", "5"
+        sizes = "-p", "0", "-n", str(chat.TOKENS), "-d", str(chat.depth(small)), "-r", "4"
+        if work == "prompt":
+            sizes = "-p", str(chat.prompt_length(small)), "-n", "0", "-d", "0", "-r", "20"
         command = "llama-bench", "-m", str(model), *sizes, "-ngl", "99", "-fa", "0,1", "-o", "json"
         runs = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     nanoseconds = min(statistics.median(run["samples_ns"][1:]) for run in runs)
     described = {name: runs[0][name] for name in ("gpu_info", "backends", "build_number")}
-    yield described | {"ms": nanoseconds / 1e6 / chat.TOKENS}
+    yield described | {"ms": nanoseconds / 1e6 / (chat.TOKENS if work == "token" else 1)}

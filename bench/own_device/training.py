@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from bench.own_device.common import Trial, compiled, growth, measured, opened
+from bench.harness.trials import Trial
+from bench.own_device.common import compiled, growth, measured, opened
 
 
 def stepper(where: str, small: bool, compiles: bool = True) -> Callable[[], float]:

@@ -78,8 +78,12 @@ class Arguments:
         out.line()
 
 
-def arguments_of(kernel: Kernel, streamed: Container[str] = (), batch: int = 0) -> Arguments:
+def arguments_of(
+    kernel: Kernel, streamed: Container[str] = (), batch: int = 0, overlaps: bool = False
+) -> Arguments:
     """The `streamed` buffers are read once, so their lines need not stay in the cache."""
+    # CUDA's assembler would move a load of constant memory before the wait for earlier kernels.
+    streamed = kernel.buffers if overlaps else streamed
     fields = []
     for name, dtype in kernel.buffers.items():
         storage = "Output" if name in kernel.writes else "Stream" if name in streamed else "Input"

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from slang_inductor.codegen.passes import rewrites
+from slang_inductor.codegen.passes import packets, rewrites, thin
 from slang_inductor.codegen.passes.columns import split_columns
 from slang_inductor.codegen.passes.flatten import flatten
 from slang_inductor.codegen.passes.scratch import Piece, Scratch, Split
 from slang_inductor.codegen.passes.split import chain_scans, split
 from slang_inductor.codegen.printing.printer import print_shader
 from slang_inductor.codegen.schedules import heuristics, shrinking
+from slang_inductor.codegen.schedules import thin as thin_schedules
 from slang_inductor.codegen.schedules.geometry import RowGeometry
-from slang_inductor.codegen.schedules.schedule import Schedule
+from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.codegen.tiles.schedule import Tiles
@@ -44,6 +45,9 @@ class ScheduledKernel:
 
 
 def choose(kernel: Kernel, sizes: Facts, device: Description) -> AnySchedule:
+    few = thin.find(as_reduction(kernel))
+    if few and thin_schedules.suits(few.row_count, few.is_packed, device):
+        return thin_schedules.choose(few, sizes, device)
     tiles = choice.ranked(kernel, sizes, device)
     return tiles[0] if tiles else heuristics.choose(as_reduction(kernel), sizes, device)
 
@@ -54,6 +58,15 @@ def check(schedule: AnySchedule, kernel: Kernel, device: Description) -> None:
         choice.algorithm_of(kernel, device).check(schedule)
     else:
         schedule.check(as_reduction(kernel), device)
+        if schedule.outputs:
+            _thin(as_reduction(kernel), schedule)
+
+
+def _thin(kernel: Kernel, schedule: Schedule) -> thin.Thin:
+    few = thin.find(kernel)
+    if few is None or not few.allows(schedule.outputs):
+        raise IllegalSchedule(f"{kernel.name} has no products of few rows for {schedule!r}")
+    return few
 
 
 def smaller(
@@ -127,12 +140,16 @@ def _generate(
             dispatches.append(Dispatch(shader, piece, groups))
         else:
             geometry = in_rows(piece, schedule)
+            if schedule.outputs:
+                geometry = in_rows(_in_packets(geometry), schedule)
             dispatches.append(Dispatch(print_shader(geometry), piece, geometry.groups))
     return ScheduledKernel(schedule, tuple(dispatches), tuple(pieces.scratch))
 
 
 def _flattened(kernel: Kernel, sizes: Facts, device: Description, schedule: Schedule) -> Kernel:
     """The kernel over the schedule's x and r, in the form that suits the length of its rows."""
+    if schedule.outputs:
+        kernel = _thin(kernel, schedule).rewritten(schedule.outputs)
     narrowed = rewrites.narrow_positions(rewrites.spell_out_negations(kernel), sizes)
     flat = flatten(narrowed, {"x": schedule.x_axes}, {"r": schedule.r_axes})
     row_is_at_hand = (
@@ -141,6 +158,13 @@ def _flattened(kernel: Kernel, sizes: Facts, device: Description, schedule: Sche
     if row_is_at_hand and schedule.part is None:
         return _with_quick_functions(rewrites.variance_in_two_passes(flat))
     return _with_quick_functions(rewrites.softmax_in_one_pass(flat))
+
+
+def _in_packets(geometry: RowGeometry) -> Kernel:
+    kernel = geometry.kernel
+    if geometry.schedule.lanes_along == "r" and not (geometry.peel or geometry.short_ends):
+        kernel = packets.gathered(kernel, geometry.lanes, geometry.misaligned)
+    return packets.with_fields_as_floats(kernel)
 
 
 def _with_quick_functions(kernel: Kernel) -> Kernel:

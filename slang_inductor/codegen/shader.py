@@ -19,3 +19,5 @@ class Shader:
     arguments: Arguments = field(default_factory=Arguments)
     shared_bytes: int = 0
     """The most that a group takes, where the code generator wrote all of the source."""
+    overlaps: bool = False
+    """Whether it may start early, since it waits for the kernel before it."""

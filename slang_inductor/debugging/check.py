@@ -60,7 +60,7 @@ def _expectation(
     kernel, is_float = site.kernel, actual.is_floating_point()
     tolerance = tolerance_for(kernel, name)
     # Where only some rows were evaluated, the rest is taken on trust.
-    start = actual if kernel.algorithm else before
+    start = actual if kernel.products else before
     expected = start.to(torch.float64 if is_float else start.dtype, copy=True)
     bound = torch.zeros_like(expected, dtype=torch.float64)
     for store in (e for e in kernel.effects if isinstance(e, Store) and e.buffer == name):

@@ -53,7 +53,7 @@ class Evaluation:
         self, kernel: ir.Kernel, numbers: Mapping[str, Any], read: Callable[[str, Tensor], Tensor]
     ) -> None:
         """`numbers` are the sizes and scalars. `read` gives a buffer's elements at some indices."""
-        is_sampled, kernel = kernel.algorithm is not None, ir.as_reduction(kernel)
+        is_sampled, kernel = kernel.products > 0, ir.as_reduction(kernel)
         self.kernel, self._numbers, self._read = kernel, numbers, read
         if kernel.algorithm:
             raise NoReference(kernel.algorithm.name)

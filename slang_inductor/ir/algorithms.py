@@ -3,23 +3,22 @@
 import dataclasses
 
 from slang_inductor.ir.kernel import Kernel
-from slang_inductor.ir.ops import Algorithm, Apply, Field, Load, Reduce, Scope, Value
+from slang_inductor.ir.ops import Algorithm, Apply, Check, Field, Reduce, Scope, Value
 
 
 def with_product(kernel: Kernel) -> Kernel:
-    """Makes an algorithm of a kernel's one sum, if that is of `dot(load, load)`.
+    """Makes an algorithm of a kernel's one sum, if that is of `dot(a, b)`.
 
     A product with gaps, such as a padded convolution, sums `where(present, dot(a, b), 0)`.
     """
-    if len(kernel.reductions) != 1 or any(e.scope is not Scope.ROW for e in kernel.effects):
+    stores = (effect for effect in kernel.effects if not isinstance(effect, Check))
+    if len(kernel.reductions) != 1 or any(store.scope is not Scope.ROW for store in stores):
         return kernel
     [(at, total)] = kernel.reductions.items()
     term = kernel.values[total.operands[0]]
     if isinstance(term, Apply) and term.op == "where":
         term = kernel.values[term.operands[1]]
     if not (isinstance(term, Apply) and term.op == "dot"):
-        return kernel
-    if not all(isinstance(kernel.values[factor], Load) for factor in term.operands):
         return kernel
     operands = (*term.operands, *total.operands)
     return _replaced(kernel, at, Algorithm("product", ("first", "second", "term"), operands))

@@ -8,6 +8,7 @@ from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index, product
 from slang_inductor.ir.ops import (
     Algorithm,
+    Apply,
     Axis,
     Chain,
     Check,
@@ -59,10 +60,16 @@ class Kernel:
     def work(self) -> Index:
         """Roughly how long it takes, as a count of elements that pass through memory."""
         if self.algorithm is None:
-            return self.rows * self.row_size
+            return self.rows * self.row_size * max(self.products, 1)
         # Attention's last two axes are those of two products, one after the other.
         terms = product(axis.size for axis in self.algorithm.axes[:3]) * self.rows * self.row_size
         return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)
+
+    @cached_property
+    def products(self) -> int:
+        """How many terms of matrix products it has at each point."""
+        ops = [value.op for value in self.values if isinstance(value, Apply)]
+        return ops.count("dot") and ops.count("dot") + ops.count("fma")
 
     @cached_property
     def accesses(self) -> tuple[Load | Store, ...]:

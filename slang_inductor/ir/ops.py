@@ -106,6 +106,8 @@ class Load(Node):
     buffer: str
     index: Index
     mask: int | None = None
+    span: int = 1
+    """With more, it is a packet of neighbours, from which the ops `element` and `word` pick."""
     _references = ("mask",)
 
 

@@ -43,7 +43,8 @@ def _describe(node: Value | Effect) -> str:
         case IsNegative(index):
             return f"bool ({index} < 0)"
         case Load(dtype, buffer, index):
-            return f"{dtype} {buffer}[{index}]{_where(node)}"
+            span = f", {node.span} wide" if node.span > 1 else ""
+            return f"{dtype} {buffer}[{index}{span}]{_where(node)}"
         case Apply(dtype, op, operands):
             return f"{dtype} {op}({_refer(*operands)})"
         case Reduce(_, kind, operands):

@@ -66,6 +66,12 @@ class Compilation:
     """By scheduler node, the independent ones that it stands for."""
     products: set[str] = field(default_factory=set)
     """The buffers that are matrix products."""
+    thin_products: dict[str, Any] = field(default_factory=dict)
+    """By buffer, those with a few rows."""
+    thin_results: dict[str, Any] = field(default_factory=dict)
+    """Those and their sums with a bias, each with its count of elements."""
+    decodes: bool = False
+    """Whether it has such a product, or attention with a few queries."""
     mask_summaries: dict[object, Any] = field(default_factory=dict)
     """By the FX node of an attention mask."""
     fallback_reasons: dict[object, str] = field(default_factory=dict)

@@ -23,6 +23,8 @@ class Policy:
     deterministic: bool = False
     checks: bool = False
     """Whether every launch is compared with a reference."""
+    overlaps: bool = False
+    """Whether kernels start early where the device can. That pays in a chain of short ones."""
 
 
 @dataclass(frozen=True)

@@ -222,6 +222,32 @@ public T opaque<T>(T value)
     }
 }
 
+// (word & mask) ^ bits, in one instruction. That has room for one constant, so a compiler that sees
+// two would take two.
+uint maskAndFlip(uint word, uint mask, uint bits)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "mask_and_flip($0, $1, $2)";
+    case spirv:
+        let group = spirv_asm { result:$$uint3 = OpLoad builtin(WorkgroupId:uint3) };
+        return word & mask ^ bits - group.z;  // A grid has one layer.
+    default: return word & mask ^ bits;
+    }
+}
+
+// `width` bits of a word as a number, plus `offset`. They become the end of a float's mantissa,
+// under the exponent that makes the last of them worth one.
+[ForceInline] public float bitField(uint word, int position, int width, int isSigned, int offset)
+{
+    let skipped = position + width > 23 ? 16 : 0;
+    let at = position - skipped;
+    let bias = isSigned << width - 1;
+    let exponent = 127 + 23 - at << 23;
+    let bits = maskAndFlip(word >> skipped, (1 << width) - 1 << at, exponent | bias << at);
+    return asfloat(bits) - float((1 << 23 - at) + bias - offset);
+}
+
 // Slang folds x - x to zero, though it is NaN for an infinite x.
 public float minus(float a, float b) { return opaque(a) - opaque(b); }
 public double minus(double a, double b) { return opaque(a) - opaque(b); }

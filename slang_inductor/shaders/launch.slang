@@ -84,6 +84,11 @@ public int threadIndex()
     }
 }
 
+// For a kernel that CUDA may start before the one before it has ended. Until it has waited, it may
+// only prefetch.
+public void letNextStart() { __intrinsic_asm "let_next_start()"; }
+public void awaitEarlier() { __intrinsic_asm "await_earlier()"; }
+
 // Where a kernel reports a failed check. On CUDA it asserts instead, as eager does.
 public struct Status
 {

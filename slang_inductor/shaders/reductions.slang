@@ -87,6 +87,11 @@ SIMPLE(Maximum, INumber, T.lowest(), value.larger(later.value))
 SIMPLE(Minimum, INumber, T.highest(), value.smaller(later.value))
 SIMPLE(Parity, __BuiltinIntegerType, T(0), value ^ later.value)
 
+public extension Sum<float>
+{
+    [mutating] public void add(float a, float b) { value = a.timesPlus(b, value); }
+}
+
 // The first of the greatest elements, or of the least.
 public struct Extreme<T : INumber, I : INumber, let Descending : bool> : IMergeable
 {

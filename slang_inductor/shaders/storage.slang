@@ -24,6 +24,8 @@ public struct Packet<E : IElement, let N : int>
         }
     }
 
+    [ForceInline] public uint word(int at) { return words[at]; }
+
     // Of a packet of at most 16 bytes. The lanes from `live` on are zero.
     public uint4 bits(int live = N)
     {
@@ -39,7 +41,7 @@ public struct Packet<E : IElement, let N : int>
     }
 }
 
-Packet<E, N> pack<E : IElement, let N : int>(E.Value values[N])
+public Packet<E, N> pack<E : IElement, let N : int>(E.Value values[N])
 {
     Packet<E, N> packet;
     [unroll] for (int i = 0; i < Packet<E, N>.WORDS; i++)
@@ -86,6 +88,8 @@ T compareExchange<T>(T* address, T expected, T desired)
         };
     }
 }
+
+void cudaPrefetch(uint* address) { __intrinsic_asm "prefetch_line($0)"; }
 
 void cudaAtomicAdd<T>(uint* address, T value) { __intrinsic_asm "atomic_add($0, $1)"; }
 
@@ -225,6 +229,9 @@ public struct Buffer<E : IElement, let Constant : bool>
                 writeSmall<N * E.BYTES>(byte, w[i]);
         }
     }
+
+    // Brings an element's line into the cache that all processors share. It changes no result.
+    public void prefetch(int64_t index) { cudaPrefetch(displace<uint>(start, index * E.BYTES)); }
 
     // For 8-byte words that another group writes, or reads, while the kernel runs.
     public uint64_t loadCoherent(int64_t index)

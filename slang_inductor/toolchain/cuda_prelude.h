@@ -25,7 +25,13 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define I32_asfloat __int_as_float
 #define F32_asuint __float_as_uint
 #define F32_asint __float_as_int
+#define F32_max fmaxf
 #define SLANG_INFINITY __int_as_float(0x7f800000)
+#define _slang_vector_get_element_ptr(vector, at) (&(vector)->x + (at))
+#define _slang_vector_get_element(vector, at) (&(vector).x)[at]
+
+__device__ __forceinline__ int4 make_int4(int x) { return make_int4(x, x, x, x); }
+__device__ __forceinline__ uint4 make_uint4(uint x) { return make_uint4(x, x, x, x); }
 #endif
 
 // From Hopper on, CUDA 13.0's assembler loses a sign in min(min(-a, -b), -c). It cannot see this one.
@@ -91,6 +97,23 @@ __device__ __forceinline__ void atomic_add(uint* address, double value) {
 __device__ __forceinline__ void fail_check(bool is_index_error) {
     assert(!is_index_error && "index out of bounds");
     assert(false && "a check in the compiled graph failed");
+}
+
+__device__ __forceinline__ uint mask_and_flip(uint word, uint mask, uint bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
+__device__ __forceinline__ void prefetch_line(uint* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+__device__ __forceinline__ void let_next_start() {
+    asm volatile("griddepcontrol.launch_dependents;");
+}
+
+__device__ __forceinline__ void await_earlier() {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 // The same place in the shared memory of another group of the cluster.

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from slang_inductor.codegen.counts import ceil_div, power_below, row_threads
-from slang_inductor.codegen.generate import AnySchedule
+from slang_inductor.codegen.generate import AnySchedule, check
+from slang_inductor.codegen.schedules import thin
 from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.schedules.traffic import Traffic
 from slang_inductor.codegen.tiles import choice
@@ -36,7 +37,7 @@ def candidates(
                 schedule = dataclasses.replace(
                     schedule, part=ceil_div(schedule.part, iteration) * iteration
                 )
-            schedule.check(kernel, device)
+            check(schedule, kernel, device)
             # More than half idle is no better than the start, unless the start is.
             idle = schedule.r_per_iteration > max(2 * row_size, start.r_per_iteration)
             idle |= schedule.x_per_group > max(2 * rows, start.x_per_group)
@@ -49,6 +50,9 @@ def _changes(
     kernel: Kernel, start: Schedule, row_size: int, device: Description
 ) -> Iterator[dict[str, Any]]:
     x, r, lanes, steps = start.x_threads, start.r_threads, start.lanes, start.steps
+    if start.outputs and start.lanes_along == "r" and not start.part:
+        yield from thin.changes(start)
+        return
     if kernel.reduced and start.lanes_along == "r" and start.r_per_iteration >= row_size:
         yield from _changes_that_keep_the_row(start, row_size, device)
         return

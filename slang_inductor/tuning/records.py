@@ -21,7 +21,7 @@ from slang_inductor.tuning.search import Outcome
 _log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_LARGEST_FIELD = {"lanes": 2048, "steps": 64, "resident": 64}
+_LARGEST_FIELD = {"lanes": 2048, "steps": 64, "resident": 64, "outputs": 64}
 
 
 class Key(NamedTuple):

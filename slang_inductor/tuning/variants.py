@@ -121,6 +121,8 @@ class Variant:
 
 class Variants:
     def __init__(self, entry: KernelEntry, description: Description, policy: Policy) -> None:
+        if not policy.overlaps:
+            description = dataclasses.replace(description, overlaps_launches=False)
         self.entry, self.kernel, self.description = entry, entry.kernel, description
         # The launches of a batch differ in size, so there is no one site to tune it on.
         self.policy = Policy(checks=policy.checks) if entry.batched else policy

@@ -101,6 +101,8 @@ class BodyPrinter(Generic[_Geometry]):
         self.out = out
         self.geometry = geometry
         self.kernel = geometry.kernel
+        self.checks = self.kernel.checks
+        """A failure is reported as a place among these."""
         self.index_dtype = DType.INT64 if geometry.needs_int64 else DType.INT32
         self.index_type = value_type(self.index_dtype)
 
@@ -192,7 +194,7 @@ class BodyPrinter(Generic[_Geometry]):
             name = self.name(at) + cursor.tag
             if print:
                 self.out.line(f"{form or self._type(at)} {name}{shape};")
-            names[at] = name + cursor.at_step + ("[lane]" if by_lane or form else "")
+            names[at] = name + cursor.at_step + ("[lane]" if by_lane else self._pick(at, form))
         return names
 
     def print(self, cursor: Cursor, wanted: Wanted) -> None:
@@ -216,7 +218,7 @@ class BodyPrinter(Generic[_Geometry]):
                 self.out.line(f"{all_lanes if at in whole else kept[at]} = {text};")
             else:
                 self.out.line(f"let {self.name(at)} = {text};")
-                names[at] = f"{self.name(at)}[lane]" if at in whole else self.name(at)
+                names[at] = self.name(at) + self._pick(at, at in whole)
 
         once = [e for e in wanted.effects if isinstance(e, Check) and e.condition not in varying]
         wide = [
@@ -259,6 +261,10 @@ class BodyPrinter(Generic[_Geometry]):
         in_scope = (at for at in needed if at in kept or (not nested and at not in per_lane))
         cursor.names.update({at: names[at] for at in in_scope})
 
+    def _pick(self, at: int, is_whole: object) -> str:
+        """From all lanes of a value. In a packet of neighbours, its users do that."""
+        return "[lane]" if is_whole and getattr(self.kernel.values[at], "span", 1) == 1 else ""
+
     def name(self, at: int) -> str:
         match self.kernel.values[at]:
             case Load(_, buffer):
@@ -286,7 +292,7 @@ class BodyPrinter(Generic[_Geometry]):
         """The type that holds all lanes of a value, if one call can make them."""
         value, lanes = self.kernel.values[at], cursor.lanes
         if isinstance(value, Load) and self.geometry.is_wide(value, lanes):
-            return f"Packet<{element_type(value.dtype)}, {lanes.count}>"
+            return f"Packet<{element_type(value.dtype)}, {lanes.count * value.span}>"
         if isinstance(value, Apply) and value.op == "rand" and lanes.count % 4 == 0:
             seed, position = value.operands[0], self.kernel.values[value.operands[1]]
             if isinstance(position, IndexValue) and not position.index.computed():
@@ -297,7 +303,8 @@ class BodyPrinter(Generic[_Geometry]):
     def _all_lanes(self, at: int, names: dict[int, str], cursor: Cursor) -> str:
         value, count = self.kernel.values[at], cursor.lanes.count
         if isinstance(value, Load):
-            return self._load(value, f"loadWide<{count}>", self.index(value.index, names), names)
+            method = f"loadWide<{count * value.span}>"
+            return self._load(value, method, self.index(value.index, names), names)
         assert isinstance(value, Apply)
         seed, position = value.operands
         self.out.modules.add("random")
@@ -311,6 +318,12 @@ class BodyPrinter(Generic[_Geometry]):
                 return f"{self.index(index, names, lanes)} < 0"
             case Load(_, _, index):
                 return self._load(value, "load", self.index(index, names, lanes), names)
+            case Apply(_, "element" | "word" as op, [packet, place]):
+                load = self.kernel.values[packet]
+                assert isinstance(load, Load)
+                stride = load.span * load.dtype.itemsize // 4 if op == "word" else load.span
+                where = f"{stride} * lane + {names[place]}" if lanes else names[place]
+                return names[packet] + (f".word({where})" if op == "word" else f"[{where}]")
             case Apply(_, _, operands):
                 texts = [names[used] for used in operands]
                 return application(self.out, value, self.kernel.values, texts)
@@ -334,7 +347,8 @@ class BodyPrinter(Generic[_Geometry]):
 
     def _effect(self, effect: Effect, names: dict[int, str], lanes: Lanes) -> None:
         if isinstance(effect, Check):
-            code = self.kernel.checks.index(effect) + 1
+            alike = (at for at, each in enumerate(self.checks) if each.message == effect.message)
+            code = next(alike) + 1
             is_index = literal(DType.BOOL, effect.failure == "index")
             self.out.line(f"if (!{names[effect.condition]}) args.status.fail({code}, {is_index});")
             return

@@ -83,6 +83,7 @@ _INTEGER = {
     **_ANY_TYPE,
     **_infix(bitwise_and="&", bitwise_or="|", bitwise_xor="^"),
     "bitwise_not": Spelling("~{0}"),
+    "bit_field": Spelling("bitField({all})"),
     **_calls(
         "integer",
         "add sub mul neg abs sign minimum maximum fmod remainder",

@@ -7,7 +7,7 @@ from slang_inductor.codegen.printing import states
 from slang_inductor.codegen.printing.body import BodyPrinter, Cursor, Wanted
 from slang_inductor.codegen.printing.expressions import value_type
 from slang_inductor.codegen.printing.grid import GridPrinter
-from slang_inductor.ir import Index, Reduce, Scope, Store
+from slang_inductor.ir import Apply, Index, Reduce, Scope, Store
 
 
 def _each(count: int, first: int = 0, variable: str = "lane") -> str:
@@ -56,10 +56,16 @@ class Reductions(_FoldPrinter):
     def __init__(self, body: BodyPrinter, grid: GridPrinter, reductions: dict[int, Reduce]) -> None:
         super().__init__(body, grid)
         self.reductions = reductions
-        self.operands = [used for state in reductions.values() for used in state.operands]
+        self.operands = [used for state in reductions.values() for used in self._given(state)]
         # A plain loop vectorises only if each lane has a state of its own.
         self.by_lane = self.schedule.lanes > 1 and (grid.by_column or self.geometry.device.serial)
         self.names = {at: f"{state.kind}_{at}" for at, state in reductions.items()}
+
+    def _given(self, state: Reduce) -> tuple[int, ...]:
+        """What each element is added as: its operands, or the two factors of a product's term."""
+        term = self.kernel.values[state.operands[0]]
+        is_product = isinstance(term, Apply) and term.op == "dot" and self.schedule.outputs
+        return (*term.inputs(),) if is_product else state.operands
 
     def declare(self) -> None:
         for at, state in self.reductions.items():
@@ -89,7 +95,7 @@ class Reductions(_FoldPrinter):
             wanted.each_lane.append(functools.partial(self._add, statement, state))
 
     def _add(self, statement: str, state: Reduce, names: dict[int, str]) -> None:
-        self.line(statement.format(", ".join(names[used] for used in state.operands)))
+        self.line(statement.format(", ".join(names[used] for used in self._given(state))))
 
     def merge(self, row_names: dict[int, str]) -> None:
         """Merges the states of a row's lanes and threads, and names each result in `row_names`."""

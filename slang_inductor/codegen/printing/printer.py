@@ -46,8 +46,9 @@ class _ShaderPrinter:
 
     def print(self) -> Shader:
         kernel, schedule = self.kernel, self.schedule
+        overlaps = self.geometry.device.overlaps_launches
         streamed = [*filter(self.geometry.streams, kernel.reads - kernel.writes)]
-        arguments = arguments_of(kernel, streamed, self.geometry.batch)
+        arguments = arguments_of(kernel, streamed, self.geometry.batch, overlaps)
         arguments.declare(self.out)
         for at, scan in self.kernel.scans.items():
             states.define_scan(self.out, at, scan)
@@ -56,13 +57,33 @@ class _ShaderPrinter:
         with self.out.block(f"void {kernel.name}({arguments.parameter}, uint3 id : SV_GroupID)"):
             self.grid.print_thread()
             if self.schedule.resident:
+                self.print_wait()
                 self.print_row_blocks()
             else:
                 self.grid.print_x(Index.of("xGroup"))
+                self.print_wait()
                 self.print_passes()
         launch = schedule.threads, schedule.resident, schedule.cluster
         shared_bytes = sum(self.out.shared.values())
-        return Shader(kernel.name, self.out.text(), *launch, arguments, shared_bytes)
+        return Shader(kernel.name, self.out.text(), *launch, arguments, shared_bytes, overlaps)
+
+    def print_wait(self) -> None:
+        """While the kernel before it ends, a product's first weights come into the cache."""
+        if not self.geometry.device.overlaps_launches:
+            return
+        self.out.line("letNextStart();")
+        if self.schedule.outputs and not self.schedule.resident:
+            weights = [
+                load
+                for load, axes in zip(self.kernel.values, self.kernel.dependence, strict=True)
+                if isinstance(load, Load) and {"x", "r"} <= axes and not [*load.inputs()]
+            ]
+            first = "for (int iteration = 0; iteration < 1; iteration++)"
+            bulk, text = self.cursors[0], self.grid.text
+            with self.out.block(first if self.grid.loops else None), self.body.step_loop(bulk):
+                for load in weights:
+                    self.out.line(f"args.{load.buffer}.prefetch({text(load.index)});")
+        self.out.line("awaitEarlier();")
 
     def print_row_blocks(self) -> None:
         """A resident group loops over blocks of rows, and loads each during the one before."""
@@ -129,6 +150,11 @@ class _ShaderPrinter:
         # Every store waits for the last pass, because an earlier one might replace an input.
         roots[last] += final
 
+        by_row = [effect for effect in kernel.effects if effect.scope is Scope.ROW]
+        if self.schedule.outputs:  # So short a kernel would end by waiting for these.
+            late = kernel.closure((at for e in by_row for at in e.inputs()), kernel.reductions)
+            self.print_row_values(0, [at for at in late if isinstance(kernel.values[at], Load)])
+
         for stage in range(last + 1):
             self.out.line()
             self.print_row_values(stage, [root for each in roots[stage:] for root in each])
@@ -140,7 +166,7 @@ class _ShaderPrinter:
                     stage, reductions[stage], by_element if stage == last else None, later
                 )
 
-        if by_row := [effect for effect in kernel.effects if effect.scope is Scope.ROW]:
+        if by_row:
             self.out.line()
             if kernel.overwrites_row_input and self.schedule.r_threads > 1:
                 self.out.line("GroupMemoryBarrierWithGroupSync();")

@@ -93,7 +93,7 @@ class Lanes:
                 if self.step(left) == 0:
                     return 0
                 # An aligned run cannot straddle a multiple of a multiple of its length.
-                within = self.is_run(left, self.count) and self._divides(self.count, right)
+                within = self.is_run(left, self.count) and self.divides(self.count, right)
                 if within and range_of(right, self._facts).low >= 0:
                     return {"div": 0, "mod": 1}.get(function)
                 return None
@@ -102,15 +102,17 @@ class Lanes:
         """Whether the lanes are consecutive, from a multiple of `alignment`."""
         if self.step(index) != 1:
             return False
-        return self._divides(alignment, index - self._aligned if self._aligned else index)
+        return self.divides(alignment, index - self._aligned if self._aligned else index)
 
     def is_wide(self, access: Load | Store, misaligned: Container[str]) -> bool:
         """Whether one aligned access, or a few of the widest, serve all lanes."""
+        if isinstance(access, Load) and access.span > 1:
+            return True
         if access.buffer in misaligned or access.mask in self.varying:
             return False
         return self.is_run(access.index, min(self.count, WIDEST_ACCESS // access.dtype.itemsize))
 
-    def _divides(self, divisor: int, index: Index) -> bool:
+    def divides(self, divisor: int, index: Index) -> bool:
         return math.gcd(divisor, range_of(index, self._facts).divisor) == divisor
 
     def _keeps_sign(self, index: Index) -> bool:

@@ -61,6 +61,8 @@ class Schedule:
     """A row's threads are this many groups, which reach each other's shared memory."""
     chained: bool = False
     """Each iteration of a scan has its own group, which waits for the earlier ones' totals."""
+    outputs: int = 0
+    """If set, the kernel is products of few rows. A thread takes all rows, and so many outputs."""
 
     def __str__(self) -> str:
         words = [
@@ -76,12 +78,13 @@ class Schedule:
             "staged": self.staged,
             f"in clusters of {self.cluster}": self.cluster > 1,
             "chained": self.chained,
+            f"{self.outputs} outputs": self.outputs,
         }
         return ", ".join([*words, *(name for name, is_used in features.items() if is_used)])
 
     def __post_init__(self) -> None:
         counts = self.lanes, self.steps, self.x_threads, self.r_threads, self.cluster
-        self._require(min(counts) > 0, "counts are positive")
+        self._require(min(counts) > 0 and self.outputs >= 0, "counts are positive")
         self._require(
             _is_power_of_two(self.x_threads)
             and (self.lanes_along == "r" or _is_power_of_two(self.r_threads)),

@@ -25,6 +25,8 @@ def _lighter_threads(
     start: Schedule, kernel: Kernel, device: Description
 ) -> Iterator[dict[str, Any]]:
     yield {"prefetches": False}
+    if start.outputs > 1 and start.outputs % 2 == 0:
+        yield {"outputs": start.outputs // 2}
     if kernel.reduced and start.lanes_along == "r" and start.steps > 1:
         # Twice the threads still hold the row, unless each then gets fewer registers.
         x_threads = max(start.x_threads // 2, 1)

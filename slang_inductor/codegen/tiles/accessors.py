@@ -1,15 +1,18 @@
 """Prints the structs through which the Slang algorithms reach a kernel's operands and results."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from slang_inductor.codegen.printing.body import BodyPrinter, Cursor, Wanted
+from slang_inductor.codegen.printing.expressions import element_type
 from slang_inductor.codegen.printing.grid import conjunction
 from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.codegen.schedules.geometry import Geometry
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS, Lanes
-from slang_inductor.ir import Effect, Index, Load, Store
+from slang_inductor.codegen.tiles.unpacking import quad_of
+from slang_inductor.ir import Effect, Index, Load, Store, dtype_of
 
 
 @dataclass(frozen=True)
@@ -103,11 +106,39 @@ class Accessors:
             body.print(cursor, Wanted([*load.inputs()], each_lane=[fetch]))
             self.out.line("return bits;")
 
+    def computed_matrix(self, name: str, at: int, line: str, position: str, count: int) -> None:
+        """An `IMatrix` whose elements are a function of what it loads."""
+        quad = quad_of(self.geometry, at, position, count)
+        geometry = dataclasses.replace(self.geometry, kernel=quad)
+        body = BodyPrinter(self.out, geometry)
+        body.checks, body.index_dtype = self.body.checks, self.body.index_dtype
+        body.index_type = self.body.index_type
+        cursor = self._cursor(Lanes(quad, geometry.facts, "quad", 1), (line, position))
+        guard, cursor.guard, cursor.names = cursor.guard, None, body.free_names()
+        numbers = [effect.value for effect in quad.effects if isinstance(effect, Store)]
+        element = element_type(dtype_of(self.geometry.kernel.values[at]))
+        with self.struct(name, "IMatrix"), self.method("uint4 load", (line, position)):
+            if guard:
+                self.out.line(f"if (!({guard})) return uint4(0);")
+            self.out.line(f"let quad = quot({position}, {self.body.index_type}({count}));")
+            self.out.modules.add("integer")
+            body.print(cursor, Wanted(numbers, quad.checks))
+            self.out.line(f"float numbers[] = {{ {', '.join(cursor.names[n] for n in numbers)} }};")
+            self.out.line(f"return pack<{element}, {count}>(numbers).bits();")
+
     def output(
-        self, name: str, field: int, effects: Sequence[Effect], row: str, column: str | None
+        self,
+        name: str,
+        field: int,
+        effects: Sequence[Effect],
+        row: str,
+        column: str | None,
+        wide: bool = True,
     ) -> None:
         """An `IOutput`, whose sums are the value `field`. Without `column` it is a vector."""
-        lanes = self._output_lanes(effects, column) if column else self.geometry.lanes(row, 1)
+        lanes = (
+            self._output_lanes(effects, column) if column and wide else self.geometry.lanes(row, 1)
+        )
         cursor = self._cursor(lanes, [row, column] if column else [row])
         cursor.guard = conjunction(cursor.guard, None if column else "column == 0")
         cursor.names[field] = f"sums[{'lane' if lanes.count > 1 else 0}]"

@@ -87,13 +87,16 @@ class TiledAlgorithm(abc.ABC):
         """Raises IllegalSchedule unless these tiles can run the kernel on the device."""
         unit = self.unit(tiles)
         tiles.require(
-            self.device.is_whole_subgroups(self.threads(tiles)),
-            "a group is whole subgroups, within the device's limit",
-        )
-        tiles.require(
             tiles.rows >= tiles.down * unit.m and tiles.columns >= tiles.across * unit.n,
             "a team has whole fragments",
         )
         tiles.require((tiles.depth or tiles.columns) >= unit.k, "a step is whole fragments")
         self._check_own_rules(tiles)
+        self._check_group(tiles)
+
+    def _check_group(self, tiles: Tiles) -> None:
+        tiles.require(
+            self.device.is_whole_subgroups(self.threads(tiles)),
+            "a group is whole subgroups, within the device's limit",
+        )
         tiles.require(self.quads(tiles) * QUAD <= self.device.shared_bytes, "shared memory fits")

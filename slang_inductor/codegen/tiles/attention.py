@@ -139,9 +139,9 @@ class _AttentionPrinter(TilePrinter):
         if "forward" in node.options:
             function, operands = generic("Forward", *shape), ["Query", "Key", "Value"]
             results = [
-                self._result("Result", 0, "query", "width"),
-                self._result("LogSum", 1, "query", None),
-                self._result("Correction", 2, "query", None),
+                self.result("Result", 0, "query", "width"),
+                self.result("LogSum", 1, "query", None),
+                self.result("Correction", 2, "query", None),
             ]
         else:
             # The side that a group keeps comes first.
@@ -150,8 +150,8 @@ class _AttentionPrinter(TilePrinter):
             operands = keys + queries if of_keys else queries + keys
             first = ("KeyGradient", 0, "key") if of_keys else ("QueryGradient", 0, "query")
             results = [
-                self._result(*first, "depth"),
-                self._result("ValueGradient", 1, "key", "width"),
+                self.result(*first, "depth"),
+                self.result("ValueGradient", 1, "key", "width"),
             ]
 
         count = self.geometry.size("key" if of_keys else "query").ceil_div(tiles.rows)
@@ -161,15 +161,6 @@ class _AttentionPrinter(TilePrinter):
             inputs = map(self.accessors.instance, ["Scores", *operands])
             self.print_call(f"{function}.run", [*inputs, *results, tile])
         return self.finish()
-
-    def _result(self, name: str, position: int, row: str, column: str | None) -> str:
-        """Prints the struct that stores one result, and returns an instance of it."""
-        kernel, field = self.kernel, self.results.get(position)
-        if field is None:
-            return "Unwanted()"
-        effects = [effect for effect in kernel.effects if field in kernel.closure(effect.inputs())]
-        self.accessors.output(name, field, effects, row, column)
-        return self.accessors.instance(name)
 
     def _print_scores(self) -> None:
         accessors, node, both = self.accessors, self.node, ("query", "key")

@@ -5,12 +5,17 @@ import contextlib
 from slang_inductor.codegen.schedules.schedule import IllegalSchedule
 from slang_inductor.codegen.tiles.algorithm import TiledAlgorithm
 from slang_inductor.codegen.tiles.attention import Attention
+from slang_inductor.codegen.tiles.decoding import Decoding
 from slang_inductor.codegen.tiles.product import Product
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
 from slang_inductor.ir import Facts, Kernel, range_of
 
-_ALGORITHMS: dict[str, type[TiledAlgorithm]] = {"product": Product, "attention": Attention}
+_ALGORITHMS: dict[str, type[TiledAlgorithm]] = {
+    "product": Product,
+    "attention": Attention,
+    "decoding": Decoding,
+}
 _CLEARLY_FEWER = 4
 
 

@@ -35,13 +35,22 @@ class TilePrinter:
         self.accessors = Accessors(self.out, geometry, [axis.name for axis in self._outer])
         self.body, self.text = self.accessors.body, self.accessors.body.index
         self.results = algorithm.results
-        self._arguments = arguments_of(kernel)
+        self._arguments = arguments_of(kernel, overlaps=geometry.device.overlaps_launches)
         self._arguments.declare(self.out)
 
-    @contextlib.contextmanager
-    def entry(self, tiles: Index) -> Iterator[None]:
-        """Names the group's `tile`, which is one of so many, and its outer coordinates."""
-        unit, line, integer = self.unit, self.out.line, self.body.index_type
+    def result(
+        self, name: str, position: int, row: str, column: str | None, wide: bool = True
+    ) -> str:
+        """Prints the struct that stores one result, and returns an instance of it."""
+        kernel, field = self.kernel, self.results.get(position)
+        if field is None:
+            return "Unwanted()"
+        effects = [effect for effect in kernel.effects if field in kernel.closure(effect.inputs())]
+        self.accessors.output(name, field, effects, row, column, wide)
+        return self.accessors.instance(name)
+
+    def print_unit(self) -> None:
+        unit, line = self.unit, self.out.line
         dtype, quads = self.algorithm.dtype, self.algorithm.quads(self.tiles)
         lean = literal(DType.BOOL, self.tiles.lean)
         name, arguments = "Plain", [element_type(dtype), self.tiles.height, lean, quads]
@@ -51,11 +60,20 @@ class TilePrinter:
             arguments = [_SLANGS_TYPES[dtype], element_type(dtype), *shape, lean, quads]
         line(f"typealias Unit = {generic(name, *arguments)};")
         line()
+
+    @contextlib.contextmanager
+    def entry(self, tiles: Index) -> Iterator[None]:
+        """Names the group's `tile`, which is one of so many, and its outer coordinates."""
+        line, integer = self.out.line, self.body.index_type
+        self.print_unit()
         self._groups = tiles * product(axis.size for axis in self._outer)
         line('[shader("compute")]')
         line(f"[numthreads({self.threads}, 1, 1)]")
         parameters = f"{self._arguments.parameter}, uint3 id : SV_GroupID"
         with self.out.block(f"void {self.kernel.name}({parameters})"):
+            if self.geometry.device.overlaps_launches:
+                line("letNextStart();")
+                line("awaitEarlier();")
             line("let args = passed.get();")
             self.body.print_numbers()
             line("let group = groupIndex(id);")
@@ -78,5 +96,6 @@ class TilePrinter:
             self.threads,
             arguments=self._arguments,
             shared_bytes=QUAD * self.algorithm.quads(self.tiles),
+            overlaps=self.geometry.device.overlaps_launches,
         )
         return shader, self._groups

@@ -24,6 +24,7 @@ from slang_inductor.ir import (
     Rewriter,
     Scope,
     as_reduction,
+    range_of,
 )
 from slang_inductor.ir.index import call, product
 
@@ -71,7 +72,8 @@ class Product(TiledAlgorithm):
             total, size, (partial, sums, slot, Scope.ROW), (merging, slot)
         )
         merging.replace_state(at, merged)
-        merging.copy_effects(flat.effects)
+        partial.copy_effects(each for each in flat.effects if each.scope is Scope.ELEMENT)
+        merging.copy_effects(each for each in flat.effects if each.scope is Scope.ROW)
         result.pieces += [
             Piece(partial.finish(f"{flat.name}_part", (parts, *flat.parallel), flat.reduced)),
             Piece(merging.finish(f"{flat.name}_merge", flat.parallel, [parts]), is_helper=True),
@@ -127,7 +129,9 @@ class Product(TiledAlgorithm):
     @functools.cached_property
     def _divisions(self) -> int:
         """In each step, to find an element of a convolution's window."""
-        indices = (v.index for v in self._flat.values if isinstance(v, Load))
+        flat = self._flat
+        factors = (flat.values[at] for at in (flat.algorithm or self.node).operands[:2])
+        indices = (each.index for each in factors if isinstance(each, Load))
         calls = {atom for index in indices for atom in index.atoms() if isinstance(atom, Call)}
         return sum("depth" in each.left.names() for each in calls)
 
@@ -187,7 +191,8 @@ class _ProductPrinter(TilePrinter):
         if "column" in kernel.dependence[left] or "row" in kernel.dependence[right]:
             left, right = right, left
         deep = [self._operand("Left", left, "row"), self._operand("Right", right, "column")]
-        accessors.output("Result", self.results[0], kernel.effects, "row", "column")
+        effects = [effect for effect in kernel.effects if effect.scope is Scope.ROW]
+        accessors.output("Result", self.results[0], effects, "row", "column")
         # Without gaps, a term is the two factors' product and nothing more.
         has_gaps = {*kernel.values[term].inputs()} != {left, right}
         if has_gaps:
@@ -211,7 +216,12 @@ class _ProductPrinter(TilePrinter):
 
     def _operand(self, name: str, at: int, outer: str) -> bool:
         """Returns whether its lines run along the depth."""
-        geometry, load = self.geometry, self.geometry.load(at)
+        geometry, kernel = self.geometry, self.kernel
+        loads = (each for each in map(kernel.values.__getitem__, kernel.closure([at])))
+        load = max(
+            (each for each in loads if isinstance(each, Load)),
+            key=lambda each: range_of(each.index, geometry.facts).high,
+        )
 
         def nearness(coordinate: str) -> tuple[bool, int]:
             """Whether its lanes are one access, or else how many of them lie side by side."""
@@ -224,5 +234,7 @@ class _ProductPrinter(TilePrinter):
         known = {n: r.high if n in geometry.sizes else 0 for n, r in geometry.facts.items()}
         deep = nearness("depth") >= nearness(outer)
         line, position = (outer, "depth") if deep else ("depth", outer)
-        self.accessors.matrix(name, at, line, position, self.unit.lanes)
+        is_loaded = load is kernel.values[at]
+        matrix = self.accessors.matrix if is_loaded else self.accessors.computed_matrix
+        matrix(name, at, line, position, self.unit.lanes)
         return deep

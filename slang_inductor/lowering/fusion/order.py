@@ -63,41 +63,43 @@ class Order:
     ) -> BaseSchedulerNode | None:
         """Makes one node of two, unless something must run between them or `trace` refuses."""
         members = sorted([*first.get_nodes(), *second.get_nodes()], key=lambda node: node.min_order)
-        places = {(node.get_device(), stream_of(node)) for node in (first, second)}
-        if len(members) > most_members or len(places) > 1:
-            return None
-        dependents = self._dependents(first, second)
-        if not needs(second).isdisjoint(dependents):
+        if len(members) > most_members or not self.can_join([first, second]):
             return None
         try:
             launch = trace(members)
         except NotFusable:
             return None
-        fused = merge(first.scheduler, members)
-        self._replace(first, second, fused, dependents)
+        return self.join([first, second], launch)
+
+    def can_join(self, nodes: Sequence[BaseSchedulerNode]) -> bool:
+        """Whether nothing must run between them."""
+        dependents = self._dependents(nodes)
+        is_together = len({(node.get_device(), stream_of(node)) for node in nodes}) == 1
+        return is_together and all(needs(node).isdisjoint(dependents) for node in nodes)
+
+    def join(
+        self, nodes: Sequence[BaseSchedulerNode], launch: BoundKernel | None
+    ) -> BaseSchedulerNode:
+        """Makes one node of them, whose kernel is `launch`."""
+        after, places = self._dependents(nodes), [*map(self.position.pop, nodes)]
+        start, stop, moved = min(places), max(places), {*after, *nodes}
+        members = (member for node in nodes for member in node.get_nodes())
+        fused = merge(nodes[0].scheduler, sorted(members, key=lambda node: node.min_order))
+        before = [node for node in self._slots[start:stop] if node not in moved]
+        self._slots[start : stop + 1] = window = [
+            *[None] * (len(nodes) - 1),
+            *before,
+            fused,
+            *after,
+        ]
+        self.position.update({node: start + at for at, node in enumerate(window) if node})
         context.current().launches[fused] = launch
         return fused
 
-    def _dependents(
-        self, first: BaseSchedulerNode, second: BaseSchedulerNode
-    ) -> list[BaseSchedulerNode]:
-        """The nodes between the two that need the first, however indirectly."""
-        found = {first: None}
-        for node in filter(None, self._slots[self.position[first] + 1 : self.position[second]]):
-            if not needs(node).isdisjoint(found):
+    def _dependents(self, nodes: Sequence[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
+        """The other nodes among them that need one of them, however indirectly."""
+        places, found = [*map(self.position.__getitem__, nodes)], dict.fromkeys(nodes)
+        for node in filter(None, self._slots[min(places) + 1 : max(places)]):
+            if node not in found and not needs(node).isdisjoint(found):
                 found[node] = None
-        return [*found][1:]
-
-    def _replace(
-        self,
-        first: BaseSchedulerNode,
-        second: BaseSchedulerNode,
-        fused: BaseSchedulerNode,
-        after: list[BaseSchedulerNode],
-    ) -> None:
-        """`after` is what `_dependents` gave before the two were merged."""
-        start, stop = self.position.pop(first), self.position.pop(second)
-        moved = set(after)
-        before = [node for node in self._slots[start + 1 : stop] if node not in moved]
-        self._slots[start : stop + 1] = window = [None, *before, fused, *after]
-        self.position.update({node: start + at for at, node in enumerate(window) if node})
+        return [*found][len(nodes) :]

@@ -30,7 +30,7 @@ def _is_epilogue(product: BaseSchedulerNode, other: BaseSchedulerNode) -> bool:
 
 
 def can_fuse(first: BaseSchedulerNode, second: BaseSchedulerNode) -> bool:
-    if first.is_template() or second.is_template():
+    if any(each.is_template() or each in context.current().unrolled for each in (first, second)):
         return False
     if has_too_many_buffers(first, second) or writes.race(
         [*first.get_nodes(), *second.get_nodes()]

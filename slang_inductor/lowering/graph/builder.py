@@ -122,9 +122,10 @@ class ProgramBuilder:
         compilation, graph = context.current(), V.graph
         options = compilation.request.options
         tunes = options.mode.startswith("max-autotune")
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
         return Program(
             compilation.kind,
-            Policy(tunes, torch.are_deterministic_algorithms_enabled(), options.check_kernels),
+            Policy(tunes, is_deterministic, options.check_kernels, overlaps=compilation.decodes),
             tuple(self._targets),
             tuple(_input(name, graph.graph_inputs.get(name)) for name in graph.graph_input_names),
             tuple(_input(name, graph.get_buffer(name)) for name in graph.constants),

@@ -16,13 +16,15 @@ from torch._inductor.scheduler import Scheduler
 from torch.fx import Node
 
 from slang_inductor.lowering import context
-from slang_inductor.lowering.fusion import batching, costly, late, unrolling
+from slang_inductor.lowering.fusion import batching, costly, counters, late, thin, unrolling
 from slang_inductor.lowering.inductor.scheduling import SlangScheduling
 from slang_inductor.lowering.memory import signs, writes
 from slang_inductor.lowering.memory.layouts import ExactLayouts
 from slang_inductor.lowering.memory.overlaps import Overlaps, contents
 from slang_inductor.lowering.memory.versions import Versions
 from slang_inductor.lowering.ops import calls, overrides
+from slang_inductor.lowering.ops.matrices import thin as thin_products
+from slang_inductor.lowering.ops.matrices import unpacking
 
 Original = Callable[..., Any]
 
@@ -82,7 +84,10 @@ def note_value(original: Original, graph: GraphLowering, node: Node) -> Any:
 
 
 def share_value(original: Original, graph: GraphLowering, node: Node) -> Any:
-    costly.compute_once(node, value := original(graph, node))
+    with unpacking.kept_inline(node):
+        value = original(graph, node)
+    costly.compute_once(node, value)
+    thin_products.keep_residual(node, value)
     return value
 
 
@@ -109,7 +114,7 @@ def find_dependencies(original: Original, scheduler: Scheduler) -> None:
 
 
 def fuse_further(original: Original, scheduler: Scheduler, nodes: list[Any]) -> list[Any]:
-    nodes = original(scheduler, nodes)
+    nodes = counters.gather(original(scheduler, thin.fuse(nodes)))
     for step in (unrolling.fuse, late.fuse, batching.gather):
         nodes = step(scheduler, nodes)
     return nodes

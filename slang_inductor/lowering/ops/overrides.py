@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.printing.expressions import supports
-from slang_inductor.dtypes import DTYPES
+from slang_inductor.dtypes import DTYPES, FLOAT8
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import DType
 from slang_inductor.lowering import context
@@ -25,6 +25,7 @@ from slang_inductor.lowering.ops.matrices import (
     matmul,
     operands,
     sdpa,
+    unpacking,
 )
 
 aten = torch.ops.aten
@@ -86,7 +87,8 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     # Inductor sends complex ops to ATen itself, and needs its own lowering of a mutation.
     if op._schema.is_mutable or any(dtype.is_complex for dtype in dtypes):
         return None
-    if unknown := sorted(map(str, dtypes - DTYPES.keys())):
+    known = {*DTYPES, *(FLOAT8 if node in unpacking.current().steps else ())}
+    if unknown := sorted(map(str, dtypes - known)):
         return f"kernels do not handle {', '.join(unknown)}"
     if torch.float64 in dtypes and not context.current().request.description.has_float64:
         return (
@@ -104,7 +106,10 @@ def _is_ours_to_run(op: torch._ops.OpOverload) -> bool:
     compilation = context.current()
     first = V.graph.current_node.args[0].meta["val"]
     if compilation.describe(first.device).has_vendor_library:
-        return False
+        is_product = op in (aten.mm.default, aten.addmm.default)
+        return op is sdpa.forward_op or (is_product and matmul.is_thin(V.graph.current_node))
+    if op is aten._int_mm.default:
+        return True
     if first.dtype not in operands.DTYPES:
         compilation.fallback_reasons[op.overloadpacket] = "ours takes float32, float16 and bfloat16"
     return first.dtype in operands.DTYPES
@@ -123,9 +128,11 @@ def _concatenate(tensors: Sequence[ir.TensorBox], dim: int = 0) -> Any:
     """Inductor fuses a concatenation only on the GPUs that it knows."""
     node = V.graph.current_node
     result = node.meta["val"]
+    alike = all(t.get_dtype() == result.dtype and len(t.get_size()) == result.ndim for t in tensors)
+    if alike and len(tensors) > 1 and node in unpacking.current().steps:
+        return lowering.pointwise_cat(list(tensors), dim % result.ndim)
     if result.is_cuda or context.current().describe(result.device).serial:
         return None
-    alike = all(t.get_dtype() == result.dtype and len(t.get_size()) == result.ndim for t in tensors)
     fusable = all(lowering.is_pointwise_use(user) for user in node.users)
     if alike and fusable and 1 < len(tensors) <= 8:
         return lowering.pointwise_cat(list(tensors), dim % result.ndim)
@@ -163,6 +170,7 @@ _WITHOUT_A_LIBRARY: dict[object, Callable[..., Any]] = {
     aten.bmm.default: matmul.product,
     aten.addmm.default: matmul.added_product,
     aten.baddbmm.default: matmul.added_product,
+    aten._int_mm.default: matmul.whole_product,
     aten.convolution.default: convolution.convolve,
     aten.convolution_backward.default: convolution.gradients,
     aten._adaptive_avg_pool2d_backward.default: pooling.adaptive_average_gradient,

@@ -23,6 +23,7 @@ from slang_inductor.lowering.passes import (
     in_place,
     no_ops,
     patterns,
+    quantised,
     shared_heads,
     sharing,
 )
@@ -73,6 +74,7 @@ def after_autograd(module: GraphModule, is_inference: bool) -> None:
         post_grad.remove_assert_ops(graph)
     patterns.apply_after_autograd(graph)
     shared_heads.read_in_place(graph)
+    quantised.spell_out(graph)
     _run_users_passes(config.post_grad_custom_post_pass, graph, is_inference)
     compat.keep_draws_in_order(graph)
     stable_topological_sort(graph)

@@ -7,7 +7,7 @@ import sympy
 import torch
 from torch._inductor.virtualized import OpsValue, V
 
-from slang_inductor.dtypes import from_torch
+from slang_inductor.dtypes import FLOAT8, from_torch
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.functions import ops as user_ops
 from slang_inductor.ir import (
@@ -30,6 +30,7 @@ from slang_inductor.ir import (
     Store,
 )
 from slang_inductor.ir.ops import Failure
+from slang_inductor.lowering.tracing import float8
 from slang_inductor.lowering.tracing.axes import CommonAxes
 from slang_inductor.lowering.tracing.elementwise import (
     ElementwiseHandler,
@@ -83,7 +84,8 @@ class KernelHandler(ElementwiseHandler):
         for value in index.computed():
             mask = self.new.both(mask, self._in_range.get(value))
         real_name = V.graph.scheduler.mutation_real_name.get(name, name)
-        return from_torch(V.graph.get_dtype(name)), real_name, index, mask
+        dtype = V.graph.get_dtype(name)
+        return DType.UINT8 if dtype in FLOAT8 else from_torch(dtype), real_name, index, mask
 
     def load(self, name: str, index: sympy.Expr) -> Ref:
         if name in self.doubted and self._stored_at.get(name) != self.symbols.index(index):
@@ -92,7 +94,8 @@ class KernelHandler(ElementwiseHandler):
             return Ref(self._stored[name])
         if not self._on_cpu and _is_on_cpu(name):
             return Ref(self.symbols.scalar(name, from_torch(V.graph.get_dtype(name))))
-        return Ref(self.new.add(Load(*self._address(name, index))))
+        loaded, dtype = self.new.add(Load(*self._address(name, index))), V.graph.get_dtype(name)
+        return Ref(float8.widened(self.new, loaded, dtype) if dtype in FLOAT8 else loaded)
 
     def load_seed(self, name: str, offset: int) -> Ref:
         return self.load(name, sympy.Integer(offset))

@@ -11,7 +11,8 @@ from torch._inductor.scheduler import BaseSchedulerNode, SchedulerNode
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
 
-from slang_inductor.ir import Axis, Kernel, Load, Scope, Store, with_product
+from slang_inductor.ir import Apply, Axis, Kernel, Load, Scope, Store, with_product
+from slang_inductor.ir.folding import Folding, folded
 from slang_inductor.lowering import context
 from slang_inductor.lowering.ops.matrices.attention import AttentionNode
 from slang_inductor.lowering.tracing.axes import CommonAxes
@@ -124,6 +125,8 @@ def finish(
     origin = origin_of(nodes)
     name = re.sub(r"[^a-zA-Z0-9]+", "_", "_".join(("slang", *(origin.ops or ["copy"]))))
     kernel = handler.new.finish(name[:_LONGEST_NAME], declare(axes.parallel), declare(axes.reduced))
+    if _computes_a_factor(kernel) or isinstance(handler.new, Folding):
+        kernel = folded(kernel)
     if not kernel.effects:
         return None
     return BoundKernel(
@@ -134,6 +137,11 @@ def finish(
         tuple(handler.symbols.scalars[scalar.name] for scalar in kernel.scalars),
         frozenset(handler.internal),
     )
+
+
+def _computes_a_factor(kernel: Kernel) -> bool:
+    terms = (value for value in kernel.values if isinstance(value, Apply) and value.op == "dot")
+    return any(not isinstance(kernel.values[at], Load) for term in terms for at in term.operands)
 
 
 def with_one_buffer(launch: BoundKernel, kept: str, dropped: str) -> BoundKernel:

@@ -39,7 +39,7 @@ class Symbols:
     def __init__(self, builder: Builder, axes: Mapping[sympy.Symbol, sympy.Expr]) -> None:
         self._builder = builder
         self._axes = dict(axes)
-        self._computed: dict[sympy.Symbol, Computed] = {}
+        self._computed: dict[sympy.Symbol, Computed | Index] = {}
         self._sizes: dict[sympy.Expr, str] = {}
         self._scalars: dict[tuple[object, DType], str] = {}
 
@@ -56,7 +56,7 @@ class Symbols:
         name = self._scalars.setdefault((source, dtype), f"scalar{len(self._scalars)}")
         return self._builder.add(Scalar(dtype.computed, name))
 
-    def stand_in(self, atom: Computed) -> sympy.Symbol:
+    def stand_in(self, atom: Computed | Index) -> sympy.Symbol:
         symbol = sympy.Symbol(f"tmp{len(self._computed)}", integer=True, nonnegative=True)
         self._computed[symbol] = atom
         return symbol

@@ -65,6 +65,12 @@ class _ThreadState(threading.local):
         self.arguments = ctypes.create_string_buffer(_MOST_ARGUMENT_BYTES)
         self._parameters = ctypes.c_void_p(ctypes.addressof(self.arguments))
         self.parameters = ctypes.addressof(self._parameters)
+        early = driver.CUlaunchAttribute()
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
+        self.early_launch = config = driver.CUlaunchConfig()
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.attrs, config.numAttrs = [early], 1
 
 
 def _largest_cluster(context: Context, shared_bytes: int) -> int:
@@ -98,6 +104,7 @@ def _describe(index: int, context: Context) -> Description:
         max_cluster=_largest_cluster(context, shared_bytes) if has_clusters else 1,
         architecture=(properties.major, properties.minor),
         wide_atomics=properties.major >= 9,
+        overlaps_launches=properties.major >= 9,
         forward_progress=True,
     )
 
@@ -164,4 +171,12 @@ class CudaDevice(DirectDevice):
             if result[0]:
                 checked(result)
 
-        return run
+        def run_early(addresses: Sequence[int], values: Sequence[Any]) -> None:
+            totals.launches += 1
+            pack_into(thread.arguments, 0, *addresses, *unused_status, *values)
+            config = thread.early_launch
+            config.gridDimX, config.blockDimX = groups, threads
+            config.hStream = current_stream(index)
+            checked(driver.cuLaunchKernelEx(config, function, thread.parameters, 0))
+
+        return run_early if dispatch.shader.overlaps else run

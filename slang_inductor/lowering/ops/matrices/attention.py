@@ -24,7 +24,7 @@ ALTERED = 2048  # As in attention/scores.slang.
 # Beyond this, the gradients of a key and of a value do not fit in registers together.
 _LARGEST_JOINT_HEADS = 128
 
-_Part = Literal["forward", "queries", "keys"]
+_Part = Literal["forward", "queries", "keys", "decoding"]
 
 
 class Source(NamedTuple):
@@ -101,17 +101,19 @@ class AttentionNode(ir.TemplateBuffer):
         values = {name: each.value.at for name, each in self._operands().items()}
         options = ("causal", self._part) if self._call.causal else (self._part,)
         axes = (Axis(a.name, handler.symbols.index(self.axes.sizes[a])) for a in self.axes.own)
-        algorithm = Algorithm("attention", (*values,), (*values.values(),), options, (*axes,))
+        name = "decoding" if self._part == "decoding" else "attention"
+        algorithm = Algorithm(name, (*values,), (*values.values(),), options, (*axes,))
         state = handler.new.add(algorithm)
         places = {
             "forward": [(query, width), (query,), (query,)],
+            "decoding": [(query, width), (query,), (query,)],
             "queries": [(query, depth)],
             "keys": [(key, depth), (key, width)],
         }[self._part]
         for at, buffer in self._results.items():
             if buffer.get_name() not in V.graph.removed_buffers:
                 result = Ref(handler.new.field(state, DType.FLOAT32, at))
-                if self._part != "forward" and at == 0:
+                if self._part in ("queries", "keys") and at == 0:
                     result = handler.apply("mul", result, Ref(values["scale"]))
                 index = buffer.get_layout().make_indexer()([*heads, *places[at]])
                 handler.store(buffer.get_name(), index, result)
@@ -131,9 +133,10 @@ class AttentionNode(ir.TemplateBuffer):
             "value": call.value.load([*shared(call.value), key, width]),
             "scale": ops.constant(call.scale, torch.float32),
         }
-        if call.mask and call.summary:
+        if call.mask:
             place = [*heads, query, key][-len(call.mask.size) :]
             found["bias"] = call.mask.load(place)
+        if call.mask and call.summary:
             blocks = [FloorDiv(at, MASK_BLOCK) for at in place[-2:]]
             found["summary"] = call.summary.load([*place[:-2], *blocks])
         if call.seed:
@@ -183,11 +186,11 @@ def _summarise(mask: Source, device: torch.device) -> Source:
     return Source.of(ir.Reduction.create(*kinds, count, blocks, sides, "sum"))
 
 
-def call_of(arguments: Sequence[Any]) -> AttentionCall:
+def call_of(arguments: Sequence[Any], summarised: bool = True) -> AttentionCall:
     query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
-    summary = None
-    if mask is not None:
-        mask, summaries = _as_bias(mask), context.current().mask_summaries
+    mask, summary = None if mask is None else _as_bias(mask), None
+    if mask and summarised:
+        summaries = context.current().mask_summaries
         if (source := V.graph.current_node.args[3]) not in summaries:
             summaries[source] = _summarise(mask, query.get_device())
         summary = summaries[source]

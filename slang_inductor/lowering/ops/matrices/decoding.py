@@ -6,7 +6,7 @@ results. Heads that share their keys become one head with more queries, which re
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import sympy
@@ -15,34 +15,47 @@ from torch._inductor import ir
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import CeilDiv, FloorDiv, ModularIndexing
 
-from slang_inductor.codegen.counts import power_below
-from slang_inductor.codegen.tiles.attention import MASK_BLOCK
+from slang_inductor.codegen.counts import power_above, power_below
+from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import compat
-from slang_inductor.lowering.ops.matrices import attention
+from slang_inductor.lowering.ops.matrices import attention, sdpa
 from slang_inductor.lowering.ops.matrices.attention import AttentionCall, Source
 from slang_inductor.lowering.ops.matrices.operands import Operand, Position, is_less
 
 _MOST_QUERIES = 16
+_MOST_LINES = 16  # With more, matrix units are the faster if their groups fill the device.
 _SHORTEST_PART = 64
-_ENOUGH_GROUPS = 2048
+_GROUPS_FOR_A_PROCESSOR = 4
 
 
 def forward(*arguments: Any) -> list[Any]:
-    call, layouts = attention.call_of(arguments), attention.result_layouts()
+    layouts = attention.result_layouts()
+    if _has_few_queries(arguments):
+        context.current().decodes = True
+        parts = _Parts(attention.call_of(arguments, summarised=False), layouts[0].device)
+        return [parts.merged(layouts[0]), None, None]
+    return attention.results(attention.call_of(arguments), "forward", dict(enumerate(layouts)))
+
+
+def _has_few_queries(arguments: Sequence[Any]) -> bool:
+    query, key, _, _, seed, _, causal, *_ = arguments
+    device, size = context.current().describe(query.get_device()), query.get_size()
+    if device.has_vendor_library:  # Nothing else is taken from it.
+        return True
     is_known = V.graph.sizevars.statically_known_leq
     keeps_log_sums = any(user.args[1:] != (0,) for user in V.graph.current_node.users)
-    has_few_queries = len(call.query.size) > 2 and is_known(call.query.size[-2], _MOST_QUERIES)
-    if has_few_queries and not (keeps_log_sums or call.causal or call.seed):
-        parts = _Parts(call)
-        if not is_known(call.key.size[-2], parts.length):
-            return [parts.merged(layouts[0]), None, None]
-    return attention.results(call, "forward", dict(enumerate(layouts)))
+    if keeps_log_sums or causal or seed is not None or len(size) < 3:
+        return False
+    if not is_known(size[-2], _MOST_QUERIES) or is_known(key.get_size()[-2], sdpa.FEW_KEYS):
+        return False
+    lines = compat.size_hint(FloorDiv(size[-3], key.get_size()[-3]) * size[-2])
+    return lines <= _MOST_LINES or compat.size_hint(math.prod(size[:-2])) < device.processors
 
 
 class _Parts:
     """A position in it is (*batch, head, part, line, element)."""
 
-    def __init__(self, call: AttentionCall) -> None:
+    def __init__(self, call: AttentionCall, device: torch.device) -> None:
         self._call = call
         *self._batch, heads, self._queries, _ = call.query.size
         self._keys = call.key.size[-2]
@@ -52,7 +65,9 @@ class _Parts:
         self._heads = call.key.size[-3] if is_alike else heads
         self._sharing = FloorDiv(heads, self._heads)
         all_keys = compat.size_hint(math.prod([*self._batch, self._heads, self._keys]))
-        self.length = max(power_below(all_keys // _ENOUGH_GROUPS), _SHORTEST_PART)
+        groups = _GROUPS_FOR_A_PROCESSOR * context.current().describe(device).processors
+        enough = power_above(compat.size_hint(self._keys))
+        self.length = max(min(power_below(all_keys // groups), enough), _SHORTEST_PART)
         self._count = CeilDiv(self._keys, self.length)
         self._is_ragged = not V.graph.sizevars.statically_known_multiple_of(self._keys, self.length)
         self._outer = [*self._batch, self._heads, self._count]
@@ -87,16 +102,7 @@ class _Parts:
 
         def bias(batch: list[sympy.Expr], head: Any, part: Any, line: Any, key: Any) -> Any:
             place = [*batch, *self._query_at(head, line), part * self.length + key]
-            return self._if_present(place[-1], lambda: _load(call.mask, place, 0.0), -math.inf)
-
-        def summary(batch: list[sympy.Expr], head: Any, part: Any, _: Any, block: Any) -> Any:
-            first = part * self.length + block * MASK_BLOCK
-            place = [*batch, head, sympy.S.Zero, part * (self.length // MASK_BLOCK) + block]
-            whole = self._if_present(first, lambda: _load(call.summary, place, 1), 0)
-            if not self._is_ragged:
-                return whole
-            is_cut = ops.to_dtype(is_less(self._keys, first + MASK_BLOCK), torch.int32)
-            return whole + is_cut * ops.constant(attention.ALTERED, torch.int32)
+            return self._if_present(place[-1], lambda: _bias(call.mask, place), -math.inf)
 
         scores = [lines, sympy.Integer(self.length)]
         return dataclasses.replace(
@@ -105,7 +111,6 @@ class _Parts:
             key=self._streamed(call.key),
             value=self._streamed(call.value),
             mask=self._source(call.mask, scores, bias),
-            summary=self._source(call.summary, scores, summary),
         )
 
     def merged(self, layout: ir.FixedLayout) -> Any:
@@ -116,8 +121,8 @@ class _Parts:
             ir.FixedLayout(device, torch.float32, size)
             for size in ([*rows, layout.size[-1]], rows, rows)
         ]
-        results, log_sums, corrections = map(
-            Operand, attention.results(cut, "forward", dict(enumerate(layouts)))
+        results, peaks, totals = map(
+            Operand, attention.results(cut, "decoding", dict(enumerate(layouts)))
         )
 
         def over_parts(kind: Any, term: Callable[[Position, Position], Any]) -> Any:
@@ -133,18 +138,11 @@ class _Parts:
                 found.realize()
             return found.make_loader()
 
-        def log_sum(_: Position, row: Position) -> Any:
-            """That of a part that is wholly masked is infinite."""
-            found = log_sums.load(row)
-            return ops.where(ops.eq(found, math.inf), -math.inf, found)
-
         def weight(at: Position, row: Position) -> Any:
-            found = log_sum(at, row)
-            share = ops.exp(found - largest(at)) / corrections.load(row)
-            return ops.where(ops.eq(found, -math.inf), 0.0, share)
+            return ops.exp(peaks.load(row) - largest(at))
 
-        largest = over_parts("max", log_sum)
-        total = over_parts("sum", weight)
+        largest = over_parts("max", lambda _, row: peaks.load(row))
+        total = over_parts("sum", lambda at, row: weight(at, row) * totals.load(row))
         weighted = over_parts("sum", lambda at, row: weight(at, row) * results.load([*row, at[-1]]))
 
         def result(at: Position) -> Any:
@@ -156,7 +154,5 @@ class _Parts:
         )
 
 
-def _load(source: Source | None, place: Position, otherwise: float) -> Any:
-    if source is None:
-        return ops.constant(otherwise, torch.int32 if isinstance(otherwise, int) else torch.float32)
-    return source.load(place[-len(source.size) :])
+def _bias(mask: Source | None, place: Position) -> Any:
+    return mask.load(place[-len(mask.size) :]) if mask else ops.constant(0.0, torch.float32)

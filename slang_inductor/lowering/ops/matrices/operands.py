@@ -31,6 +31,20 @@ class Operand:
         return ops.load(self.name, self.layout.make_indexer()(position))
 
 
+class Unpacked:
+    """A tensor that is computed from fewer bytes than it would take, wherever it is read."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.size, self._dtype, self._load = (
+            tensor.get_size(),
+            tensor.get_dtype(),
+            tensor.make_loader(),
+        )
+
+    def load(self, position: Position) -> Any:
+        return ops.to_dtype(self._load(position), self._dtype, torch.float32)
+
+
 def _dtype_in_memory(node: Any) -> torch.dtype:
     dtype: torch.dtype = V.graph.get_dtype(node.get_name())
     return dtype
@@ -46,9 +60,12 @@ def credit_current_op(buffer: ir.Buffer) -> None:
 
 
 def summed(
-    ranges: Position, depth: Position, factors: Callable[[Position, Position], tuple[Any, ...]]
+    ranges: Position,
+    depth: Position,
+    factors: Callable[[Position, Position], tuple[Any, ...]],
+    dtype: torch.dtype | None = None,
 ) -> Any:
-    """A contiguous tensor of the current op's dtype, whose elements are sums of products.
+    """A contiguous tensor of sums of products, by default of the current op's dtype.
 
     `factors` gives two loads. If it adds their mask, a term outside the mask is left out, where
     multiplying by the masked load's zero would make NaN of an infinity.
@@ -63,8 +80,8 @@ def summed(
     like = next(each for each in pytree.tree_leaves(results) if each is not None)
     result = ir.Reduction.create(
         device=like.device,
-        dst_dtype=like.dtype,
-        src_dtype=like.dtype,
+        dst_dtype=dtype or like.dtype,
+        src_dtype=dtype or like.dtype,
         inner_fn=term,
         ranges=list(ranges),
         reduction_ranges=list(depth),

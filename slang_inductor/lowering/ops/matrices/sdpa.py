@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from slang_inductor.description import Description
 from slang_inductor.lowering.context import Request
@@ -22,6 +23,8 @@ from slang_inductor.lowering.ops.matrices import refusals
 from slang_inductor.lowering.ops.matrices.operands import DTYPES
 
 LARGEST_HEAD = 128
+FEW_KEYS = 32
+_FEW_QUERIES = 4
 LIMITS = (
     f"our attention takes plain tensors of at most 32 bits, heads of at most {LARGEST_HEAD}, "
     "a mask without a gradient, no dropout under fallback_random, and 32 KiB of shared memory"
@@ -95,18 +98,31 @@ def is_covered(
     described: Description, device: torch.device, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> bool:
     operands = args[:3]
-    given = dict(zip(("attn_mask", "dropout_p"), args[3:], strict=False), **kwargs)
+    given = dict(zip(("attn_mask", "dropout_p", "is_causal"), args[3:], strict=False), **kwargs)
     mask = given.get("attn_mask")
     tensors = [*operands, *([] if mask is None else [mask])]
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return (
-        not (transformed or described.has_vendor_library)
+        not transformed
+        and (not described.has_vendor_library or _decodes(described, operands, given))
         and described.shared_bytes >= _SHARED_BYTES
         and all(type(x) in _PLAIN_TENSORS and x.device == device for x in tensors)
         and operands[0].dtype in DTYPES
         and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
         and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
         and not (config.fallback_random and given.get("dropout_p"))
+    )
+
+
+def _decodes(described: Description, operands: Sequence[Tensor], given: Mapping[str, Any]) -> bool:
+    """A library gives each head of a query one group, and Transformers copies the cache for it."""
+    query, key, _ = operands
+    needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+    return (
+        not (described.serial or needs_gradient or given.get("dropout_p") or given.get("is_causal"))
+        and all(x.dim() > 2 for x in operands)
+        and statically_known_true(query.size(-2) <= _FEW_QUERIES)
+        and not statically_known_true(key.size(-2) <= FEW_KEYS)
     )
 
 
@@ -149,7 +165,7 @@ def _attend_like(
 
 
 def stand_in(request: Request) -> Callable[..., Any]:
-    """Checks the operands of all attention, and replaces it where the device has no library."""
+    """Checks the operands of all attention, and replaces it unless a library is the faster."""
 
     def kernel(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         is_ours = is_covered(request.description, request.main, args, kwargs)

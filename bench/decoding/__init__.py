@@ -1,0 +1,1 @@
+"""Decoding, with weights of 16 and of 4 bits."""
