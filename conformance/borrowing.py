@@ -7,6 +7,7 @@ from unittest import mock
 
 from slang_inductor.codegen import generate
 from slang_inductor.codegen.schedules.schedule import IllegalSchedule
+from slang_inductor.codegen.sorting.schedule import SortBounds, Sorting
 from slang_inductor.description import Description
 from slang_inductor.ir import Facts, Kernel
 from slang_inductor.runtime.device import Device
@@ -36,7 +37,11 @@ def schedules_of(other: Description, device: Device) -> Iterator[None]:
             schedule = generate.choose(kernel, sizes, described)
             with contextlib.suppress(IllegalSchedule):
                 generate.check(schedule, kernel, own)
+                if isinstance(schedule, Sorting):
+                    schedule.check_sizes(SortBounds.of(kernel, sizes), own)
                 return schedule
+            if isinstance(schedule, Sorting):  # Its tables grow with the number of subgroups.
+                return generate.choose(kernel, sizes, own)
         raise IllegalSchedule(f"{own.name} can run none of {other.name}'s for {kernel.name}")
 
     faults = *own.faults, *sorted(_BORROWED_FAULTS.intersection(other.faults))

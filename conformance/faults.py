@@ -90,8 +90,9 @@ def _(x):
 
 @fault("A shift of a tensor within itself", whole(70000))
 def _(x):
-    y = torch.sort(x).values + torch.arange(len(x), device=x.device)
-    y = torch.sort(y).values
+    # These copies come from ATen.
+    y = x[None].kthvalue(1, 0).values + torch.arange(len(x), device=x.device)
+    y = y[None].kthvalue(1, 0).values
     y[1:] = y[:-1].clone()
     return y
 

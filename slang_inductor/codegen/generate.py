@@ -13,13 +13,17 @@ from slang_inductor.codegen.schedules import thin as thin_schedules
 from slang_inductor.codegen.schedules.geometry import RowGeometry
 from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.shader import Shader
+from slang_inductor.codegen.sorting import schedule as sorting
+from slang_inductor.codegen.sorting.printer import SortPrinter
+from slang_inductor.codegen.sorting.schedule import SortBounds, Sorting
+from slang_inductor.codegen.sorting.steps import SortPlan
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
 from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import Facts, Index, Kernel, as_reduction, range_of, verified
 
-AnySchedule = Schedule | Tiles
+AnySchedule = Schedule | Tiles | Sorting
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class ScheduledKernel:
 
 
 def choose(kernel: Kernel, sizes: Facts, device: Description) -> AnySchedule:
+    if sorting.is_sort(kernel):
+        return sorting.ranked(kernel, sizes, device)[0]
     few = thin.find(as_reduction(kernel))
     if few and thin_schedules.suits(few.row_count, few.is_packed, device):
         return thin_schedules.choose(few, sizes, device)
@@ -58,7 +64,7 @@ def check(schedule: AnySchedule, kernel: Kernel, device: Description) -> None:
         choice.algorithm_of(kernel, device).check(schedule)
     else:
         schedule.check(as_reduction(kernel), device)
-        if schedule.outputs:
+        if isinstance(schedule, Schedule) and schedule.outputs:
             _thin(as_reduction(kernel), schedule)
 
 
@@ -73,6 +79,8 @@ def smaller(
     schedule: AnySchedule, kernel: Kernel, sizes: Facts, device: Description
 ) -> AnySchedule | None:
     """The next best that takes fewer registers, if there is one."""
+    if isinstance(schedule, Sorting):
+        return sorting.smaller(schedule, kernel, sizes, device)
     if isinstance(schedule, Tiles):
         return choice.smaller(schedule, kernel, sizes, device)
     return shrinking.with_fewer_registers(schedule, as_reduction(kernel), device)
@@ -92,6 +100,8 @@ def generate(
     """
     schedule = schedule or choose(kernel, sizes, device)
     check(schedule, kernel, device)
+    if isinstance(schedule, Sorting):
+        return _generate_sort(kernel, sizes, device, schedule)
     scheduled = _generate(kernel, sizes, device, misaligned, schedule, batch)
     needed = max(shader.shared_bytes for shader in scheduled.shaders)
     if needed <= device.shared_bytes:
@@ -105,12 +115,23 @@ def generate(
     )
 
 
+def _generate_sort(
+    kernel: Kernel, sizes: Facts, device: Description, schedule: Sorting
+) -> ScheduledKernel:
+    schedule.check_sizes(bounds := SortBounds.of(kernel, sizes), device)
+    plan, dispatches = SortPlan(kernel, schedule, bounds), []
+    for step in plan.steps:
+        shader, groups = SortPrinter(step, bounds, sizes, device).print()
+        dispatches.append(Dispatch(shader, verified(step.kernel), groups))
+    return ScheduledKernel(schedule, tuple(dispatches), tuple(plan.scratch))
+
+
 def _generate(
     kernel: Kernel,
     sizes: Facts,
     device: Description,
     misaligned: frozenset[str],
-    schedule: AnySchedule,
+    schedule: Schedule | Tiles,
     batch: int,
 ) -> ScheduledKernel:
     def in_rows(piece: Kernel, rows: Schedule) -> RowGeometry:

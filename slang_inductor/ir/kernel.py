@@ -27,6 +27,7 @@ from slang_inductor.ir.ops import (
 from slang_inductor.ir.ranges import Facts, Range, range_of
 
 _TERMS_FOR_AN_ELEMENT = 16
+_PASSES_OF_A_SORT = 8
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Kernel:
         """Roughly how long it takes, as a count of elements that pass through memory."""
         if self.algorithm is None:
             return self.rows * self.row_size * max(self.products, 1)
+        if self.algorithm.name == "sort":
+            return self.rows * self.algorithm.axes[0].size * _PASSES_OF_A_SORT
         # Attention's last two axes are those of two products, one after the other.
         terms = product(axis.size for axis in self.algorithm.axes[:3]) * self.rows * self.row_size
         return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)

@@ -183,11 +183,11 @@ class Invoke(Node):
 
 @dataclass(frozen=True)
 class Algorithm(Node):
-    """Work that `shaders/` does in tiles: a matrix product, or attention. `Field` picks a result.
+    """Work that `shaders/` does in tiles: a product, attention or a sort. `Field` picks a result.
 
     Each operand is the root of a subgraph, which the algorithm evaluates at whichever points it
     needs. It folds the kernel's reduced axes, and walks its own `axes`, along which its results
-    and the effects on them may run too. `codegen/tiles/` has a file for each name.
+    and the effects on them may run too. `codegen/tiles/` and `codegen/sorting/` have the names.
     """
 
     name: str

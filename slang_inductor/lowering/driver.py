@@ -19,6 +19,7 @@ from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
 from slang_inductor.lowering.memory import aliases, layouts
 from slang_inductor.lowering.ops import calls
+from slang_inductor.lowering.ops.sorting import decompositions as sorting
 from slang_inductor.toolchain.cache import digest, package_digest
 
 Finish = Callable[[Any, context.Compilation], Any]
@@ -92,7 +93,7 @@ def compile_graph(
 
     with_right_views = aliases.corrector(graph)
     with config.patch(settings):
-        table = decompositions.table()
+        table = decompositions.table() | sorting.table(request)
     return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 
 

@@ -89,6 +89,8 @@ public int threadIndex()
 public void letNextStart() { __intrinsic_asm "let_next_start()"; }
 public void awaitEarlier() { __intrinsic_asm "await_earlier()"; }
 
+void failAssertion(NativeString message) { __intrinsic_asm "fail_assertion($0)"; }
+
 // Where a kernel reports a failed check. On CUDA it asserts instead, as eager does.
 public struct Status
 {
@@ -101,5 +103,15 @@ public struct Status
         case cuda: __intrinsic_asm "fail_check($2)";
         default: *word = code;
         }
+    }
+
+    // For an assertion. Only CUDA needs the message, since its host is not told the code.
+    [ForceInline] public void refuse(uint code, NativeString message)
+    {
+#ifdef CUDA
+        failAssertion(message);
+#else
+        fail(code, false);
+#endif
     }
 }

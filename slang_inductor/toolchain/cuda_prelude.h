@@ -43,6 +43,15 @@ __device__ __forceinline__ T negate_integer(T value) {
     return T(negated);
 }
 
+// Written in C++, it takes twice the instructions.
+__device__ __forceinline__ uint agreeing_lanes(uint word, uint bit) {
+    uint lanes;
+    asm volatile("{.reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0;"
+                 "vote.ballot.sync.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0;}"
+                 : "=r"(lanes) : "r"(word), "r"(bit));
+    return lanes;
+}
+
 // CUDA's headers for the 16-bit floats would take longer to compile than the kernel.
 __device__ __forceinline__ uint pack_bfloat16(float low, float high) {
 #if __CUDA_ARCH__ >= 800
@@ -93,6 +102,10 @@ __device__ __forceinline__ void atomic_add(uint* address, double value) {
     }
 }
 #endif
+
+__device__ __forceinline__ void fail_assertion(const char* message) {
+    __assertfail(message, "a compiled graph", 0, "", 1);
+}
 
 __device__ __forceinline__ void fail_check(bool is_index_error) {
     assert(!is_index_error && "index out of bounds");

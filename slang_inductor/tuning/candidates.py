@@ -11,6 +11,7 @@ from slang_inductor.codegen.generate import AnySchedule, check
 from slang_inductor.codegen.schedules import thin
 from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule
 from slang_inductor.codegen.schedules.traffic import Traffic
+from slang_inductor.codegen.sorting import schedule as sorting
 from slang_inductor.codegen.tiles import choice
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
@@ -23,8 +24,9 @@ _MOST_CANDIDATES = 12
 def candidates(
     kernel: Kernel, sizes: Facts, device: Description, start: AnySchedule
 ) -> list[AnySchedule]:
-    if isinstance(start, Tiles):
-        others = [each for each in choice.ranked(kernel, sizes, device) if each != start]
+    if not isinstance(start, Schedule):
+        ranked = choice.ranked if isinstance(start, Tiles) else sorting.ranked
+        others = [each for each in ranked(kernel, sizes, device) if each != start]
         return [*others[:_MOST_CANDIDATES]]
     kernel = as_reduction(kernel)
     traffic, found = Traffic(kernel, sizes), {start: None}

@@ -12,6 +12,7 @@ import filelock
 
 from slang_inductor.codegen.generate import AnySchedule, check
 from slang_inductor.codegen.schedules.schedule import Schedule
+from slang_inductor.codegen.sorting.schedule import Sorting
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
 from slang_inductor.ir import Kernel
@@ -100,10 +101,11 @@ class Records:
 
 def _schedule(fields: dict[str, Any]) -> AnySchedule:
     axes: dict[str, Any] = {name: tuple(fields[name]) for name in fields if name.endswith("axes")}
-    schedule = (Tiles if "rows" in fields else Schedule)(**fields | axes)
+    kind = Tiles if "rows" in fields else Sorting if "items" in fields else Schedule
+    schedule = kind(**fields | axes)
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
-        if name in ("peeled", "prefetches", "staged", "chained", "cooperative", "lean"):
+        if name in ("peeled", "prefetches", "staged", "chained", "cooperative", "lean", "selects"):
             fits = type(value) is bool
         elif name not in ("x_axes", "r_axes", "lanes_along"):
             fits = value is None or (

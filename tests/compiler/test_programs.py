@@ -78,7 +78,7 @@ def test_a_loaded_program_is_given_its_constants(cpu):
 def test_the_wrapper_is_thin_and_each_kernel_is_generated_once(target, uncached, monkeypatch):
     generated, generate = [], variants.generate
     monkeypatch.setattr(variants, "generate", lambda *a: generated.append(a[0]) or generate(*a))
-    call = target.compile(lambda x: (x.tanh() + 0.375).sort().values.sum(1))
+    call = target.compile(lambda x: (x.tanh() + 0.375).kthvalue(2).values.sum())
     _, [module] = torch._inductor.utils.run_and_get_code(call, whole(6, 8).to(target.device))
     code = [line for line in module.splitlines() if line and not line.startswith("#")]
     assert len(code) == 3 and code[-1] == "call = slang_graph.function()"

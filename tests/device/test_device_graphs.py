@@ -46,7 +46,8 @@ def test_a_cpu_scalar_that_the_graph_computes_is_passed_by_value(cpu, device):
 def test_an_op_that_has_no_kernel_runs_on_the_cpu_within_a_graph(device):
     x = torch.randn(3, 40)
     with counting() as counted:
-        assert_same(compiled(lambda x: x.sort()[0] * 2)(x.to(device)).cpu(), x.sort()[0] * 2)
+        actual = compiled(lambda x: x.kthvalue(2)[0] * 2)(x.to(device))
+    assert_same(actual.cpu(), x.kthvalue(2)[0] * 2)
     assert counted["cpu_fallbacks"] == counted["launches"] == 1
 
 

@@ -144,6 +144,16 @@ def test_generate_gives_eagers_tokens_and_copies_little(device, llama, cache, co
     assert actual.tolist() == expected.tolist() and bus_bytes(counted) < 10 * 4096
 
 
+def test_generate_samples_on_the_device(device, llama):
+    prompt, how = torch.tensor([[5, 9, 3, 7]]), {"max_new_tokens": 4, "min_new_tokens": 4}
+    expected = llama.generate(prompt, **how)
+    with staying_on_the_device():  # So small a top_p leaves only the likeliest token.
+        actual = llama.to(device).generate(
+            prompt.to(device), do_sample=True, top_k=5, top_p=0.01, **how
+        )
+    assert actual.tolist() == expected.tolist()
+
+
 def test_a_pretrained_model_switches_to_training(device, llama, tmp_path):
     llama.save_pretrained(tmp_path)
     assert type(llama).from_pretrained(tmp_path).to(device).train().training

@@ -13,7 +13,7 @@ from slang_inductor.lowering.fusion import rules
 from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.passes import in_place, sharing
 
-TO_ATEN = ("mm", "sort", "view", "negate", "randperm", "seeds", "randint", "attention", "copy")
+TO_ATEN = ("mm", "kth", "view", "negate", "randperm", "seeds", "randint", "attention", "copy")
 
 
 @pytest.mark.dealt

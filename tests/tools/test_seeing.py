@@ -14,7 +14,7 @@ from slang_inductor.codegen.printing import expressions
 
 
 def stepped(x, total):
-    total.add_(x.sort(0).values.sum(0) * len("</pre><script>alert(1)</script>"))
+    total.add_(x[None].kthvalue(1, 0).values.sum(0) * len("</pre><script>alert(1)</script>"))
     return x.softmax(1)
 
 
@@ -25,7 +25,7 @@ def test_the_page_on_a_cold_and_a_warm_cache(target, tmp_path):
         x, total = target.copy([whole(6, 50), torch.zeros(50)])
         with counting() as counted:
             report = si.explain(stepped, x, total, options={"target": target.name})
-        assert torch.equal(total, x.sort(0).values.sum(0) * 31)
+        assert torch.equal(total, x[None].kthvalue(1, 0).values.sum(0) * 31)
         assert counted["launches"] == sum(kernel.calls for kernel in report.kernels)
         assert all(kernel.seconds > 0 and kernel.bytes >= x.nbytes for kernel in report.kernels)
         report.save(tmp_path / "page.html")

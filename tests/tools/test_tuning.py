@@ -66,18 +66,11 @@ def test_nanquantile_whose_indices_describe_its_data(gpu):
     check_tuned(gpu, fn, x, q, fallbacks=["aten."], fullgraph=False)
 
 
-def test_indices_from_aten_and_from_the_user(gpu):
+def test_indices_from_a_sort_and_from_the_user(gpu):
     def fn(x, table, offsets):
         return table[x.argsort(1) + offsets].sum(2) * x
 
-    check_tuned(
-        gpu,
-        fn,
-        torch.randn(16, 90),
-        torch.randn(100, 16),
-        torch.full((90,), 10),
-        fallbacks=["sort"],
-    )
+    check_tuned(gpu, fn, torch.randn(16, 90), torch.randn(100, 16), torch.full((90,), 10))
 
 
 def test_mutations_and_atomics_happen_once(gpu):

@@ -11,6 +11,7 @@ from slang_inductor.codegen.printing.expressions import (
     convert,
     element_type,
     literal,
+    string_literal,
     value_type,
 )
 from slang_inductor.codegen.printing.writer import Writer
@@ -350,7 +351,10 @@ class BodyPrinter(Generic[_Geometry]):
             alike = (at for at, each in enumerate(self.checks) if each.message == effect.message)
             code = next(alike) + 1
             is_index = literal(DType.BOOL, effect.failure == "index")
-            self.out.line(f"if (!{names[effect.condition]}) args.status.fail({code}, {is_index});")
+            failure = f"fail({code}, {is_index})"
+            if effect.failure == "assertion":
+                failure = f"refuse({code}, {string_literal(effect.message)})"
+            self.out.line(f"if (!{names[effect.condition]}) args.status.{failure};")
             return
         assert isinstance(effect, Store), "a chain is printed with its scan"
         method = "atomicAdd" if effect.atomic else "store"

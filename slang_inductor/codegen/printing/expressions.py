@@ -1,6 +1,7 @@
 """The Slang for one type, constant or elementwise op."""
 
 import math
+import re
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -131,6 +132,15 @@ def literal(dtype: DType, number: bool | int | float) -> str:
         name = "NAN" if math.isnan(number) else "INFINITY"
         return f"{'-' if number < 0 else ''}{name if held == 'float' else f'double({name})'}"
     return f"{number!r}{suffix}"
+
+
+def string_literal(text: str) -> str:
+    r"""With only what needs no escape in Slang or in C++.
+
+    >>> print(string_literal('x is\n"odd"'))
+    "x is  odd "
+    """
+    return '"{}"'.format(re.sub(r'[^ -~]|["\\?]', " ", text))
 
 
 def _shortest_float32(number: float) -> float:

@@ -20,7 +20,7 @@ _CLEARLY_FEWER = 4
 
 
 def algorithm_of(kernel: Kernel, device: Description) -> TiledAlgorithm:
-    if kernel.algorithm is None:
+    if kernel.algorithm is None or kernel.algorithm.name not in _ALGORITHMS:
         raise IllegalSchedule(f"{kernel.name} has no algorithm that runs in tiles")
     return _ALGORITHMS[kernel.algorithm.name](kernel, device)
 

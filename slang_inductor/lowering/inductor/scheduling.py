@@ -15,7 +15,7 @@ from slang_inductor.lowering import context
 from slang_inductor.lowering.fusion import batching, rules
 from slang_inductor.lowering.graph import regions, reuse
 from slang_inductor.lowering.graph.builder import ProgramBuilder
-from slang_inductor.lowering.ops.matrices.attention import AttentionNode
+from slang_inductor.lowering.ops.algorithm_node import AlgorithmNode
 from slang_inductor.lowering.tracing import kernels
 from slang_inductor.lowering.tracing.origins import origin_of
 
@@ -59,7 +59,7 @@ class SlangScheduling(BaseScheduling):
         self.free_buffers_in_scheduler()
 
     def codegen_template(self, template_node: BaseSchedulerNode, *_: object) -> None:
-        if isinstance(template_node.node, AttentionNode):
+        if isinstance(template_node.node, AlgorithmNode):
             self.codegen_node(template_node)
             return
         raise UnsupportedError(

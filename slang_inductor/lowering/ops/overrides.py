@@ -27,6 +27,7 @@ from slang_inductor.lowering.ops.matrices import (
     sdpa,
     unpacking,
 )
+from slang_inductor.lowering.ops.sorting import experts, picked, sorts
 
 aten = torch.ops.aten
 
@@ -164,6 +165,8 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten.div: _divide,
     aten.view.dtype: _view_as,
     torch.ops.prims.rev: _reverse,
+    experts.picked_op: picked.product,
+    **sorts.LOWERINGS,
 }
 _WITHOUT_A_LIBRARY: dict[object, Callable[..., Any]] = {
     aten.mm.default: matmul.product,

@@ -14,7 +14,7 @@ from torch._inductor.virtualized import V
 from slang_inductor.ir import Apply, Axis, Kernel, Load, Scope, Store, with_product
 from slang_inductor.ir.folding import Folding, folded
 from slang_inductor.lowering import context
-from slang_inductor.lowering.ops.matrices.attention import AttentionNode
+from slang_inductor.lowering.ops.algorithm_node import AlgorithmNode
 from slang_inductor.lowering.tracing.axes import CommonAxes
 from slang_inductor.lowering.tracing.handler import KernelHandler, NotFusable
 from slang_inductor.lowering.tracing.origins import origin_of
@@ -88,10 +88,10 @@ def trace(
     apart: Container[SchedulerNode] = (),
 ) -> BoundKernel | None:
     """Raises NotFusable unless what passes between `apart` and the others stays in its place."""
-    if isinstance(attention := nodes[0].node, AttentionNode):
-        handler = KernelHandler(attention.axes, attention.get_device(), set())
-        handler.run(functools.partial(attention.trace, handler), Scope.ELEMENT)
-        return finish(handler, attention.axes, nodes)
+    if isinstance(algorithm := nodes[0].node, AlgorithmNode):
+        handler = KernelHandler(algorithm.axes, algorithm.get_device(), set())
+        handler.run(functools.partial(algorithm.trace, handler), Scope.ELEMENT)
+        return finish(handler, algorithm.axes, nodes)
     upright = (node for node in nodes if node not in transposed)
     device, (rows, row_size) = max(upright, key=lambda node: node.is_reduction()).group
     if rows * row_size == 0:

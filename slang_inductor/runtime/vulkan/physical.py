@@ -89,7 +89,7 @@ class PhysicalDevice:
     features: frozenset[str] = frozenset()
     """Those of FEATURES that it has. None, if it is older than Vulkan 1.2."""
     subgroup_size: int = 1
-    """1 unless subgroups can shuffle, and have only one size or one that we can set."""
+    """1 unless subgroups can shuffle and vote, and have one size or one that we can set."""
     sets_subgroup_size: bool = False
     max_threads: int = 0
     largest_block: int = 0
@@ -231,6 +231,7 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
     subgroup_size = (sets_size and design.subgroup_size) or v11.subgroupSize
     has_subgroups = (
         v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+        and v11.subgroupSupportedOperations & lib.VK_SUBGROUP_FEATURE_BALLOT_BIT
         and v11.subgroupSupportedStages & compute
         and "computeFullSubgroups" in features
         and (sets_size or control.minSubgroupSize == control.maxSubgroupSize)

@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 
 from slang_inductor.dtypes import from_torch
 from slang_inductor.ir import DType
+from slang_inductor.lowering.ops.sorting import sampling
 from slang_inductor.torch_device import layouts
 from slang_inductor.torch_device.dispatch import Declined, OpKernel
 from slang_inductor.torch_device.generator import next_seed
@@ -66,7 +67,7 @@ def _normal(x: Tensor, mean: float = 0, std: float = 1, *, generator: _Generator
 
 
 def _waiting_time(seed: Element, at: Element, rate: Element) -> Element:
-    """It is never zero, so that `multinomial` may divide by it."""
+    """It is never zero, so that a sampler may divide by it."""
     return -(-seed.rand(at).maximum(2.0**-24)).log1p() / rate
 
 
@@ -123,16 +124,20 @@ def _dropout(x: Tensor, chance: float, train: bool | None) -> tuple[Tensor, Tens
 def _multinomial(
     weights: Tensor, samples: int, replacement: bool = False, *, generator: _Generator = None
 ) -> Tensor:
-    """Each category waits for a time with its weight as the rate, and the first to come wins."""
-    if samples != 1 or weights.dim() not in (1, 2) or weights.dtype not in _SHORT_FLOATS:
-        raise Declined("kernels draw one sample from each row")
-    weights = weights.float()
-    _require(
-        bool(weights.numel())
-        and bool((weights.amin() >= 0) & weights.amax().isfinite() & (weights.sum(-1) > 0).all())
-    )
-    times = _exponential(torch.empty_like(weights), generator=generator)
-    return (weights / times).argmax(-1, keepdim=True)
+    sampling.check_arguments(weights, samples, replacement)
+    if not (weights.numel() and layouts.kernels_take(weights.dtype)):
+        raise Declined("kernels do not handle its dtype")
+    least, most = weights.amin(), weights.amax(-1)
+    _require(bool((least >= 0) & ((most > 0) & (most < math.inf)).all()))
+    return sampling.draw(weights, samples, replacement, generator=generator)
+
+
+def _multinomial_into(*args: Any, out: Tensor, **generator: Any) -> Tensor:
+    if out.dtype is not torch.int64 or not layouts.is_ours(out):
+        raise Declined("its `out` has another dtype than its result")
+    chosen = _multinomial(*args, **generator)
+    layouts.resize_result(out, chosen.shape, chosen.stride())
+    return out.copy_(chosen)
 
 
 def _stepped(at: Element, start: Element, step: Element) -> Element:
@@ -170,5 +175,6 @@ KERNELS: dict[OpOverload, OpKernel] = {
     aten.random_.to: _from_zero(_random),
     aten.native_dropout.default: _dropout,
     aten.multinomial.default: _multinomial,
+    aten.multinomial.out: _multinomial_into,
     aten.arange.start_out: _arange,
 }

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from slang_inductor.lowering.ops.sorting import experts
 from slang_inductor.torch_device import dispatch, fallback, layouts
 from slang_inductor.torch_device.dispatch import Declined, OpKernel
 from slang_inductor.torch_device.kernels import lowered, maps
@@ -16,6 +17,7 @@ from slang_inductor.torch_device.kernels.signatures import OpSignature, signatur
 _REDUCTIONS = """sum mean prod amax amin aminmax max min argmax argmin any all var std var_mean
     std_mean linalg_vector_norm cumsum cumprod logcumsumexp _softmax _log_softmax _safe_softmax
     _softmax_backward_data _log_softmax_backward_data isin"""
+_SORTS = "sort topk histc"
 _PRODUCTS = "mm bmm addmm baddbmm mv dot convolution convolution_backward"
 _INDEXING = """index _unsafe_index index_select gather index_put index_put_ index_copy index_copy_
     index_add index_add_ index_fill index_fill_ scatter scatter_ scatter_add scatter_add_
@@ -181,7 +183,19 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, adds: bool = False, *_: 
     return torch.ops.aten.index_put_.default(x, indices, values, adds)
 
 
-_NAMES = f"{_REDUCTIONS} {_PRODUCTS} {_INDEXING} {_LAYERS} {_LOSSES} {_RARE_POINTWISE}".split()
+def _grouped_mm(
+    first: Tensor, second: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    if not (experts.is_covered(first, bias, out_dtype) and first.numel() and second.numel()):
+        raise Declined("kernels take float32, float16 and bfloat16 operands that are not empty")
+    experts.check_operands(first, second, offs)
+    return _grouped(first, second, offs)
+
+
+_grouped = TracedOp(experts.grouped_op)
+_NAMES = " ".join(
+    (_REDUCTIONS, _SORTS, _PRODUCTS, _INDEXING, _LAYERS, _LOSSES, _RARE_POINTWISE)
+).split()
 KERNELS: dict[OpOverload, OpKernel] = {
     **{op: kernel for name in _NAMES for op, kernel in _kernels(name).items()},
     **{
@@ -193,3 +207,4 @@ KERNELS: dict[OpOverload, OpKernel] = {
     },
     torch.ops.aten._index_put_impl_.default: _index_put,
 }
+KERNELS[torch.ops.aten._grouped_mm.default] = _grouped_mm

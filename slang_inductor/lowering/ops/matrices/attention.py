@@ -7,15 +7,15 @@ from typing import Any, Literal, NamedTuple
 
 import sympy
 import torch
-from torch._inductor import dependencies, ir
+from torch._inductor import ir
 from torch._inductor.virtualized import V, ops
-from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.functions import CeilDiv, FloorDiv
 
 from slang_inductor.codegen.tiles.attention import MASK_BLOCK
 from slang_inductor.ir import Algorithm, Axis, DType
 from slang_inductor.lowering import context
-from slang_inductor.lowering.ops.matrices.operands import Operand, Position, credit_current_op
+from slang_inductor.lowering.ops.algorithm_node import AlgorithmNode
+from slang_inductor.lowering.ops.matrices.operands import Operand, Position
 from slang_inductor.lowering.tracing.axes import NamedAxes
 from slang_inductor.lowering.tracing.elementwise import Ref
 from slang_inductor.lowering.tracing.handler import KernelHandler
@@ -57,44 +57,19 @@ class AttentionCall:
     delta: Source | None = None
 
 
-class _FurtherResult(ir.TemplateBuffer):
-    """Inductor takes only a few classes for buffers in memory. This one is no operation."""
-
-    def __init__(self, owner: "AttentionNode", layout: ir.FixedLayout) -> None:
-        ir.OperationBuffer.__init__(self, name=None, layout=layout)
-        self._owner, self.name, self.inputs = owner, V.graph.register_buffer(self), ()
-        self.operation_name = owner.get_operation_name()
-
-    def get_defining_op(self) -> ir.Operation:
-        return self._owner
-
-
-class AttentionNode(ir.TemplateBuffer):
+class AttentionNode(AlgorithmNode):
     def __init__(
         self, call: AttentionCall, part: _Part, layouts: dict[int, ir.FixedLayout]
     ) -> None:
-        """`layouts` has one or more of the results, by their place among the IR's fields."""
-        (first, layout), *more = layouts.items()
-        super().__init__(layout, [], None)
-        credit_current_op(self)
         self._call, self._part = call, part
-        self._results = {first: self} | {at: _FurtherResult(self, each) for at, each in more}
         *heads, queries, depth = call.query.size
         *_, keys, width = call.value.size
-        self.axes = NamedAxes(
+        axes = NamedAxes(
             {f"axis{at}": size for at, size in enumerate(heads)},
             {"query": queries, "key": keys, "depth": _fixed(depth), "width": _fixed(width)},
         )
-
-    def get_outputs(self) -> list[ir.Buffer]:
-        return [*self._results.values()]
-
-    def extract_read_writes(self, normalize: bool = False) -> dependencies.ReadWrites:
-        sources = (each for each in vars(self._call).values() if isinstance(each, Source))
-        read = (name for source in sources for name in source.names)
-        written = (each.get_name() for each in self.get_outputs())
-        sides = (OrderedSet(map(dependencies.StarDep, names)) for names in (read, written))
-        return dependencies.ReadWrites(*sides, OrderedSet())
+        sources = (each for each in vars(call).values() if isinstance(each, Source))
+        super().__init__(axes, (name for source in sources for name in source.names), layouts)
 
     def trace(self, handler: KernelHandler) -> None:
         heads, (query, key, depth, width) = self.axes.parallel, self.axes.own
@@ -110,13 +85,12 @@ class AttentionNode(ir.TemplateBuffer):
             "queries": [(query, depth)],
             "keys": [(key, depth), (key, width)],
         }[self._part]
-        for at, buffer in self._results.items():
-            if buffer.get_name() not in V.graph.removed_buffers:
-                result = Ref(handler.new.field(state, DType.FLOAT32, at))
-                if self._part in ("queries", "keys") and at == 0:
-                    result = handler.apply("mul", result, Ref(values["scale"]))
-                index = buffer.get_layout().make_indexer()([*heads, *places[at]])
-                handler.store(buffer.get_name(), index, result)
+        for at, buffer in self.used_results():
+            result = Ref(handler.new.field(state, DType.FLOAT32, at))
+            if self._part in ("queries", "keys") and at == 0:
+                result = handler.apply("mul", result, Ref(values["scale"]))
+            index = buffer.get_layout().make_indexer()([*heads, *places[at]])
+            handler.store(buffer.get_name(), index, result)
 
     def _operands(self) -> dict[str, Any]:
         call, heads, (query, key, depth, width) = self._call, self.axes.parallel, self.axes.own

@@ -1,0 +1,1 @@
+"""The sort algorithm: its schedules, its dispatches, and their shaders."""
