@@ -92,7 +92,8 @@ class Heuristics:
     """Up to so many, a product runs in plain arithmetic at the speed of memory."""
     thin_outputs: int = 4
     """How many of its results share a thread, and the loads of the few rows."""
-    thin_threads_to_fill: int = 1024
+    thin_threads_to_fill: int = 4096
+    """More than fit at once, since each iteration of a thread waits for memory anew."""
     tiles: TileCosts = TileCosts()
 
 

@@ -42,7 +42,7 @@ def _cache(model: Any, batch: int, length: int, filled: int) -> Any:
     config, cache = model.config, StaticCache(model.config, length)
     heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
     shape = batch, heads, filled, config.hidden_size // config.num_attention_heads
-    like = next(model.parameters())
+    like = next(each for each in model.parameters() if each.is_floating_point())
     for layer in range(config.num_hidden_layers):
         cache.update(*torch.randn(2, *shape, dtype=like.dtype, device=like.device), layer)
     return cache

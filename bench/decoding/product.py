@@ -13,16 +13,15 @@ def one_row(how: str, small: bool) -> Trial:
 
     def layer() -> torch.nn.Module:
         weight = torch.randn(side, side, dtype=torch.bfloat16, device=device) / side**0.5
-        return four_bits.Linear(four_bits.Packed(weight))
+        return four_bits.Linear(*four_bits.pack(weight))
 
     chain = torch.nn.Sequential(*(layer() for _ in range(count)))
     x = torch.randn(1, side, dtype=torch.bfloat16, device=device)
-    for each in (x, *chain.buffers()):
-        torch._dynamo.mark_static_address(each)
+    torch._dynamo.mark_static_address(x)
     compiled, expected = torch.compile(chain, **COMPILERS[how]), chain(x).float()
     for _ in range(4):
         error = ((compiled(x) - expected).norm() / expected.norm()).item()
     yield None
-    read = sum(each.nbytes for each in chain[0].buffers())
+    read = sum(each.nbytes for each in chain[0].parameters())
     seconds = gpu_seconds(lambda: compiled(x), device) / count
     yield bandwidth_figures(seconds, read, device, small) | {"relative error": error}

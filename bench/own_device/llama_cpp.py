@@ -35,14 +35,15 @@ def _write(path: Path, bits: int, small: bool) -> None:
         matrices |= {f"blk.{layer}.{name}": (rows, width) for name, rows in parts.items()}
         matrices[f"blk.{layer}.ffn_down"] = width, inner
         norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
-    pattern = draws.normal(0, 0.02, 1_000_003).astype(np.float16)
+    pattern = draws.normal(0, 0.02, 32 * 30_011).astype(np.float16)
+    kind = gguf.GGMLQuantizationType.Q4_0
+    blocks = gguf.quantize(pattern, kind)
     for name, shape in matrices.items():
-        numbers = np.resize(pattern, shape)
         if bits == 4:
-            kind = gguf.GGMLQuantizationType.Q4_0
-            writer.add_tensor(f"{name}.weight", gguf.quantize(numbers, kind), raw_dtype=kind)
+            packed = np.resize(blocks, gguf.quant_shape_to_byte_shape(shape, kind))
+            writer.add_tensor(f"{name}.weight", packed, raw_dtype=kind)
         else:
-            writer.add_tensor(f"{name}.weight", numbers)
+            writer.add_tensor(f"{name}.weight", np.resize(pattern, shape))
     for name in norms:
         writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
     writer.write_header_to_file()

@@ -92,6 +92,58 @@ public extension Sum<float>
     [mutating] public void add(float a, float b) { value = a.timesPlus(b, value); }
 }
 
+#ifndef CPU
+struct Partials<let Count : int>
+{
+    static groupshared float sums[Count];
+}
+
+// Adds up each of N sums over a team of neighbouring threads, for its first thread alone. A team
+// has Near threads in each of Far subgroups. In each exchange a thread hands half of its sums over,
+// and so it takes a third of the instructions of `reduceAcross`. Room is a power of two above N.
+public void sumForFirst<
+    let N : int, let Room : int, let Near : int, let Far : int, let Teams : int>(
+    inout Sum<float> states[N], int thread)
+{
+    float own[Room] = {};
+    [unroll] for (int i = 0; i < N; i++) own[i] = states[i].value;
+    [unroll] for (int apart = Near / 2; apart > 0; apart /= 2)
+    {
+        let kept = Room * apart / Near;
+        let isUpper = (thread & apart) != 0;
+        if (kept == 0) own[0] += shuffle(own[0], thread ^ apart);
+        [unroll] for (int i = 0; i < Room / 2; i++)
+        {
+            if (i >= kept) continue;
+            let lower = own[i];
+            let upper = own[(i + kept) % Room];
+            own[i] = (isUpper ? upper : lower) + shuffle(isUpper ? lower : upper, thread ^ apart);
+        }
+    }
+    typealias Board = Partials<Teams * Far * Room>;
+    let first = uint(thread) * Room / Near;
+    [unroll] for (int i = 0; i < (Room + Near - 1) / Near; i++)
+        if (uint(thread) * Room % Near == 0) Board.sums[first + i] = own[i];
+    GroupMemoryBarrierWithGroupSync();
+    let member = uint(thread) % (Near * Far);
+    let start = uint(thread) / (Near * Far) * Far * Room;
+    let isShared = Far > 1 && N * Far > 32;  // One thread would take longer than a barrier.
+    if (isShared)
+    {
+        for (var at = start + member; at < start + N; at += Near * Far)
+            [unroll] for (int far = 1; far < Far; far++)
+                Board.sums[at] += Board.sums[at + far * Room];
+        GroupMemoryBarrierWithGroupSync();
+    }
+    if (member == 0) [unroll] for (int i = 0; i < N; i++)
+    {
+        states[i].value = Board.sums[start + i];
+        [unroll] for (int far = 1; far < Far; far++)
+            if (!isShared) states[i].value += Board.sums[start + far * Room + i];
+    }
+}
+#endif
+
 // The first of the greatest elements, or of the least.
 public struct Extreme<T : INumber, I : INumber, let Descending : bool> : IMergeable
 {

@@ -202,7 +202,7 @@ def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan)
 
     shapes = (24, 1027), (1027, 256), (24, 256)
     kernels = check(vulkan, fn, *(normal(*each, grad=False) for each in shapes)).kernels
-    assert len(kernels) == 3 and not any("loadInto" in each.source for each in kernels)
+    assert [each.source.count("loadWide") for each in kernels[1:]] == [2, 2]
 
 
 def repeated(x, times=2):

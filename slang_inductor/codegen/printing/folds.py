@@ -3,6 +3,7 @@
 import collections
 import functools
 
+from slang_inductor.codegen.counts import power_above
 from slang_inductor.codegen.printing import states
 from slang_inductor.codegen.printing.body import BodyPrinter, Cursor, Wanted
 from slang_inductor.codegen.printing.expressions import value_type
@@ -113,11 +114,29 @@ class Reductions(_FoldPrinter):
         for kind, alike in by_kind.items() if self.schedule.r_threads > 1 else ():
             array = f"{self.names[alike[0]]}_all"
             self.line(f"{kind} {array}[] = {{ {', '.join(self.names[at] for at in alike)} }};")
-            self.exchange(
-                array, kind, len(alike), states.size(self.reductions[alike[0]]), along_r=True
-            )
+            if not (kind == "Sum<float>" and self._sum_for_first(array, alike)):
+                size = states.size(self.reductions[alike[0]])
+                self.exchange(array, kind, len(alike), size, along_r=True)
             for position, at in enumerate(alike):
                 self.body.name_state(row_names, at, f"{array}[{position}]")
+
+    def _sum_for_first(self, array: str, sums: list[int]) -> bool:
+        """Prints the cheaper merge that serves a thin product's last pass, if this is that."""
+        kernel, schedule = self.kernel, self.schedule
+        by_element = (e for e in kernel.effects if e.scope is not Scope.ROW)
+        last = max(kernel.stages)
+        is_used_again = any(kernel.stages[at] == last for e in by_element for at in e.inputs())
+        is_plain = schedule.cluster == 1 and not (schedule.resident or self.grid.by_column)
+        near = min(schedule.r_threads, self.geometry.device.subgroup_size)
+        room, far = power_above(len(sums)), schedule.r_threads // near
+        needed = 4 * room * far * schedule.x_threads
+        fits = is_plain and needed <= self.geometry.exchange_bytes and not is_used_again
+        if schedule.outputs and fits and kernel.stages[sums[0]] == last:
+            shape = len(sums), room, near, far, schedule.x_threads
+            self.line(f"sumForFirst<{', '.join(map(str, shape))}>({array}, thread);")
+            self.body.out.shared[array] = needed
+            return True
+        return False
 
 
 class Scans(_FoldPrinter):

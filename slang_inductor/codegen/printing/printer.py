@@ -78,11 +78,12 @@ class _ShaderPrinter:
                 for load, axes in zip(self.kernel.values, self.kernel.dependence, strict=True)
                 if isinstance(load, Load) and {"x", "r"} <= axes and not [*load.inputs()]
             ]
-            first = "for (int iteration = 0; iteration < 1; iteration++)"
-            bulk, text = self.cursors[0], self.grid.text
-            with self.out.block(first if self.grid.loops else None), self.body.step_loop(bulk):
-                for load in weights:
-                    self.out.line(f"args.{load.buffer}.prefetch({text(load.index)});")
+            with self.out.block(""):
+                if self.grid.loops:
+                    self.out.line("let iteration = 0;")
+                with self.body.step_loop(self.cursors[0]):
+                    for load in weights:
+                        self.out.line(f"args.{load.buffer}.prefetch({self.grid.text(load.index)});")
         self.out.line("awaitEarlier();")
 
     def print_row_blocks(self) -> None:
@@ -227,12 +228,13 @@ class _ShaderPrinter:
             return
         kernel = self.kernel
         unavailable = {at for at in (*kernel.reductions, *kernel.scans) if at not in cursor.names}
-        one_row = self.geometry.x_size.constant == 1
+        # A thin product has too few iterations to hide even the cache's latency.
+        takes_all = self.geometry.x_size.constant == 1 or self.schedule.outputs
         loads = []
         for at in kernel.closure([*wanted.roots(), *later], known=cursor.names):
             load = kernel.values[at]
             # What all rows share is in the cache, and would only tie up registers.
-            if not isinstance(load, Load) or not (one_row or "x" in kernel.dependence[at]):
+            if not isinstance(load, Load) or not (takes_all or "x" in kernel.dependence[at]):
                 continue
             if self.geometry.is_transposed(load):
                 transposes.fetch(self.body, self.grid, cursor, at, load)

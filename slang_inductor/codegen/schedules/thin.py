@@ -14,6 +14,7 @@ from slang_inductor.ir import Facts, range_of
 
 _MOST_SUMS = 32  # for a thread
 _MOST_ITERATIONS = 16
+_FEWEST_THREADS = 64  # along a sum
 
 
 def suits(rows: int, is_packed: bool, device: Description) -> bool:
@@ -41,12 +42,15 @@ def _in_one_group(thin: Thin, outputs: int, sizes: Facts, device: Description) -
     fitted, kernel = device.heuristics, thin.rewritten(outputs)
     length, rows = kernel.row_size.constant or 1, range_of(kernel.rows, sizes).high
     itemsize = max(thin.weights[0].dtype.itemsize, 4 if thin.is_packed else 1)
-    lanes = math.gcd(WIDEST_ACCESS // itemsize, length)
+    # The rows' elements for a wider load of packed weights would lie in too many cache lines.
+    lanes = math.gcd(2 if thin.is_packed else WIDEST_ACCESS // itemsize, length)
     if lanes * itemsize < WIDEST_ACCESS and not thin.is_packed:
         return None
     group = min(max(fitted.group_threads, device.subgroup_size), device.max_threads)
-    filling = power_below(device.processors * fitted.thin_threads_to_fill // max(rows, 1))
-    threads = min(max(filling, 32), group, power_above(length // lanes))
+    # Merging threads' sums takes arithmetic, of which unpacking leaves little to spare.
+    wanted = device.processors * fitted.thin_threads_to_fill // (4 if thin.is_packed else 1)
+    filling = power_below(wanted // max(rows, 1))
+    threads = min(max(filling, _FEWEST_THREADS), group, power_above(length // lanes))
     loaded = len(thin.weights) * outputs * lanes * itemsize
     steps = min(power_below(fitted.bytes_in_flight // loaded), ceil_div(length, lanes * threads))
     if rows < device.processors and length > _MOST_ITERATIONS * lanes * threads * steps:

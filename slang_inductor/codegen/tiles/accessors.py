@@ -14,6 +14,9 @@ from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS, Lanes
 from slang_inductor.codegen.tiles.unpacking import quad_of
 from slang_inductor.ir import Effect, Index, Load, Store, dtype_of
 
+# Clearing the lanes past a line's end waits for the load, so a long line loads its end apart.
+_LONG_LINE = 512
+
 
 @dataclass(frozen=True)
 class TileGeometry(Geometry):
@@ -95,7 +98,16 @@ class Accessors:
         def fetch(names: dict[int, str]) -> None:
             where = body.index(load.index, names, cursor.lanes)
             where += "" if load.mask is None else f", {names[load.mask]}"
-            if wide:
+            if wide and live and geometry.facts[position].high >= _LONG_LINE:
+                with self.out.block(f"if ({live} >= {count})"):
+                    self.out.line(f"bits = args.{load.buffer}.loadWide<{count}>({where}).bits();")
+                with self.out.block(f"else [unroll] for (int lane = 0; lane < {count}; lane++)"):
+                    place = body.index(load.index + "lane", names)
+                    present = conjunction(
+                        f"lane < {live}", None if load.mask is None else names[load.mask]
+                    )
+                    self.out.line(f"args.{load.buffer}.loadInto(bits, lane, {place}, {present});")
+            elif wide:
                 kept = f"int({live})" if live else ""
                 self.out.line(f"bits = args.{load.buffer}.loadWide<{count}>({where}).bits({kept});")
             else:

@@ -5,7 +5,6 @@ keys of a step, and `down` the teams that share those. A team has a thread for e
 """
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from slang_inductor.codegen.counts import ceil_div, power_above
@@ -19,6 +18,9 @@ from slang_inductor.codegen.tiles.schedule import QUAD, Tiles, Unit
 from slang_inductor.ir import Facts, Index, Kernel
 
 _SPARE_REGISTERS = 40
+# In instructions: the wait for a step's loads, and merging the teams' sums for one query.
+_STEP, _MERGE = 200, 60
+_BUSY_THREADS = 1024
 
 
 class Decoding(TiledAlgorithm):
@@ -65,12 +67,13 @@ class Decoding(TiledAlgorithm):
         return tiles.rows * (2 * self._plain.lanes + 2 + keys) + 8 * keys + _SPARE_REGISTERS
 
     def cost(self, tiles: Tiles, extents: Extents) -> float:
-        """How far it is from reading each key once, in one step, with four in flight."""
-        passes = ceil_div(extents["query"], tiles.rows)
-        fitting = min(extents["key"], 4 * 256 // self._plain.team)
-        distance = abs(math.log2(tiles.columns / fitting))
-        distance += math.log2(4 * tiles.down / tiles.columns) / 2
-        return passes * (tiles.rows + 4) * 1.2**distance
+        """A thread's instructions, or a share of all where they keep the processors busy."""
+        keys, threads = tiles.columns // tiles.down, self.threads(tiles)
+        steps, lanes = ceil_div(extents["key"], tiles.columns), self._plain.lanes
+        own = steps * (keys * (2 * lanes + tiles.rows * (2 * lanes + 12)) + _STEP)
+        own += tiles.rows * _MERGE
+        groups = extents["batch"] * ceil_div(extents["query"], tiles.rows)
+        return own * max(groups * threads / (self.device.processors * _BUSY_THREADS), 1)
 
     def print(self, tiles: Tiles, sizes: Facts, misaligned: frozenset[str]) -> tuple[Shader, Index]:
         head = self._plain.team * self._plain.lanes

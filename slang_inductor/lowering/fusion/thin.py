@@ -20,7 +20,7 @@ from slang_inductor.lowering.fusion import rules
 from slang_inductor.lowering.fusion.order import Order, is_plain, needs
 from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops.matrices.thin import ThinProduct
-from slang_inductor.lowering.tracing.thin import Frame, Misfit, trace
+from slang_inductor.lowering.tracing.thin import Misfit, Shares, trace
 
 _MOST_SUMS = 48  # for each point, in all rows
 _MOST_FOLLOWERS = 24
@@ -89,13 +89,13 @@ def _try(order: Order, products: list[SchedulerNode]) -> bool:
         return True
 
 
-def _frame(shapes: Sequence[ThinProduct], span: int | None) -> Frame | None:
+def _frame(shapes: Sequence[ThinProduct], span: int | None) -> Shares | None:
     common = math.gcd(*(each.outputs for each in shapes))
     points = common // 2 if span else common
     sums = sum(each.rows * each.outputs for each in shapes) // max(points, 1)
     if (span and common % (2 * span)) or sums > _MOST_SUMS:
         return None
-    return Frame(shapes[0].rows, points, span or 1, shapes[0].depth)
+    return Shares(shapes[0].rows, points, span or 1, shapes[0].depth)
 
 
 def _rotation_span(followers: Sequence[SchedulerNode], own: set[str]) -> int | None:

@@ -10,7 +10,9 @@ from torch._inductor import config
 from torch._inductor.fx_passes import joint_graph, pad_mm, post_grad, replace_random
 from torch._inductor.pattern_matcher import Match, PatternMatcherPass, init_once_fakemode
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from slang_inductor.codegen.passes.thin import MOST_ROWS
 from slang_inductor.lowering.passes import sharing
 
 aten = torch.ops.aten
@@ -77,7 +79,13 @@ def _pads_a_product(match: Match) -> bool:
     """The pattern for a product with its gradients takes any `permute` for a transposition."""
     orders = (node.args[1] for node in match.nodes if node.target is aten.permute.default)
     transposes = all([*order] in ([1, 0], [0, 2, 1]) for order in orders)
-    return transposes and not sharing.is_dependent_on_strides(match.graph)
+    # Our thin products need no padding, and could not unpack padded weights.
+    products = (
+        node for node in match.nodes if node.target in (aten.mm.default, aten.addmm.default)
+    )
+    rows = (node.meta["val"].size(0) for node in products)
+    is_thin = any(statically_known_true(each <= MOST_ROWS) for each in rows)
+    return transposes and not is_thin and not sharing.is_dependent_on_strides(match.graph)
 
 
 ALLOWED: dict[str, Condition] = {

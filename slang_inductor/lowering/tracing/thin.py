@@ -28,10 +28,10 @@ class Misfit(Exception):
 
 
 @dataclass(frozen=True)
-class Frame:
+class Shares:
     """Each of the `points` of a row has some outputs of each product, which lie `span` apart.
 
-    >>> [*map(str, Frame(rows=1, points=256, span=32, depth=2048).outputs(512))]
+    >>> [*map(str, Shares(rows=1, points=256, span=32, depth=2048).outputs(512))]
     ['64*block + place', '64*block + place + 32']
     """
 
@@ -70,7 +70,7 @@ class _Symbols(Symbols):
 class _Handler(KernelHandler):
     """Inductor has checked none of these fusions, so each load must meet its own store."""
 
-    def __init__(self, frame: Frame, nodes: Sequence[SchedulerNode]) -> None:
+    def __init__(self, frame: Shares, nodes: Sequence[SchedulerNode]) -> None:
         *parallel, reduced = ((name, sympy.Integer(size)) for name, size in frame.sizes.items())
         self.axes = NamedAxes(dict(parallel), dict([reduced]))
         self.axes.reduced = self.axes.own
@@ -119,7 +119,7 @@ class _Handler(KernelHandler):
 
 
 def trace(
-    nodes: Sequence[SchedulerNode], norm: Container[SchedulerNode], frame: Frame
+    nodes: Sequence[SchedulerNode], norm: Container[SchedulerNode], frame: Shares
 ) -> BoundKernel | None:
     handler, line, term = _Handler(frame, nodes), frame.axis("line"), frame.axis("term")
     for node in nodes:
