@@ -168,6 +168,35 @@ def test_drawn_schedules_at_other_subgroup_sizes(bits, subgroup_size, names):
     run_python("-c", script, LP_NATIVE_VECTOR_WIDTH=str(bits))
 
 
+def normed_pair(x, first, second):
+    x = x * x.abs().amax(-1, keepdim=True)
+    return F.linear(x, first) * F.linear(x, second)
+
+
+def four_bits(x, first, second):
+    codes = first[:, : x.size(1) // 2].to(torch.uint8)
+    return F.linear(x, torch.stack([codes & 15, codes >> 4], -1).flatten(1) * second[:, :1])
+
+
+@pytest.mark.parametrize("fn", [normed_pair, four_bits])
+def test_drawn_schedules_of_thin_products(gpu, fn):
+    random = Random(fn.__name__)
+
+    def draw(kernel, device):
+        schedule = draw_schedule(random, ir.as_reduction(kernel), device)
+        outputs = random.choice([1, 2, 4]) if kernel.products else 0
+        return dataclasses.replace(schedule, outputs=outputs)
+
+    with fresh_cache():
+        for _ in range(EXAMPLES):
+            torch.compiler.reset()
+            depth, outputs = random.choice([64, 200, 1042]), random.choice([8, 36])
+            args = whole(random.choice([1, 3]), depth), whole(outputs, depth), whole(outputs, depth)
+            redrawing = rescheduled(gpu.compile(fn), draw)
+            for _ in range(2):
+                gpu.check(fn, *args, compiled=redrawing)
+
+
 def test_an_illegal_schedule_names_its_rule():
     with pytest.raises(IllegalSchedule, match="thread counts are powers of two"):
         Schedule((), ("a",), x_threads=48)

@@ -8,11 +8,6 @@ from support import INF, NAN, assert_same, present, whole
 HALF, BFLOAT = torch.float16, torch.bfloat16
 
 
-@pytest.fixture(params=["vulkan", "cuda"])
-def gpu(request):
-    return present(request.param)
-
-
 def launches(report):
     return sum(kernel.calls for kernel in report.kernels)
 

@@ -1,5 +1,7 @@
 """What is particular to CUDA tensors. Kernels are compiled for CUDA even where none can run."""
 
+import dataclasses
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -60,6 +62,24 @@ def test_nvrtc_compiles_the_gpu_schedules(cpu, dtype):
 def test_nvrtc_compiles_the_schedules_that_share(cpu, fn, changes, call):
     sources = compile_for_cuda(h100("cuda"), fn, torch.rand(256, 2**15), **changes)
     assert call in sources[-1]
+
+
+def test_a_kernel_that_starts_early_loads_nothing_before_it_waits(cpu):
+    """CUDA's assembler moves loads of constant memory above the wait."""
+
+    def decode(x, weight, keys):
+        return F.scaled_dot_product_attention(F.linear(x, weight).view(1, 2, 1, 64), keys, keys)
+
+    device = dataclasses.replace(h100("cuda"), overlaps_launches=True, architecture=(99, 0))
+    args = torch.ones(1, 128), torch.ones(128, 128), torch.ones(1, 2, 600, 64)
+    toolchain(device)
+    [program] = ahead_of_time.programs(decode, args, device)
+    shaders = ahead_of_time.binaries(program)
+    assert len(shaders) == 3 and all(shader.overlaps for shader in shaders)
+    assert b"prefetch.global" in next(iter(shaders.values()))
+    for ptx in shaders.values():
+        before, _, after = ptx.partition(b"griddepcontrol.wait")
+        assert b"ld.global" in after and b"ld.global" not in before and b".nc" not in ptx
 
 
 def test_each_gpu_gets_code_that_it_can_run(cpu):
