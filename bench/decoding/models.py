@@ -33,7 +33,9 @@ def _model(name: str, bits: int, device: torch.device, small: bool) -> Any:
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float16
     with device:
         model = AutoModelForCausalLM.from_config(_config(name, small), dtype=dtype).eval()
-    return four_bits.quantise(model) if bits == 4 else model
+    model = four_bits.quantise(model) if bits == 4 else model
+    torch.get_device_module(device).empty_cache()  # All trials share the GPU's memory.
+    return model
 
 
 def _cache(model: Any, batch: int, length: int, filled: int) -> Any:

@@ -12,6 +12,8 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from bench.harness.device import release_memory
+
 Trial = Iterator[dict[str, Any] | None]
 Maker = Callable[..., Trial]
 
@@ -20,6 +22,7 @@ def run(name: str, make: Maker, small: bool, all_warm: Any, turn: Any) -> None:
     trial = make(small=small)
     try:
         next(trial)
+        release_memory()
     except Exception:
         sys.exit(f"{name} failed:\n{traceback.format_exc()}")
     finally:

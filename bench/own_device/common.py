@@ -26,16 +26,14 @@ def compiled(function: Callable[..., Any], where: str, **for_inductor: Any) -> A
 
 def measured(call: Callable[[], Any], calls: int, where: str, units: int = 1) -> dict[str, Any]:
     """`call` must end by reading a result. Figures are for one of its units, such as a token."""
-    before, seconds, host_seconds = si.counters(), [], []
+    before, seconds = si.counters(), []
     for _ in range(calls):
-        start, host_start = time.perf_counter(), time.thread_time()
+        start = time.perf_counter()
         call()
         seconds.append((time.perf_counter() - start) / units)
-        host_seconds.append((time.thread_time() - host_start) / units)
     figures = {"device": torch.get_device_module(where).get_device_name()}
     figures["ms"] = statistics.median(seconds) * 1e3
     if where == "slang":
-        figures["ms of the calling thread"] = statistics.median(host_seconds) * 1e3
         grown = ((name, total - before[name]) for name, total in si.counters().items())
         figures |= {name: count / calls / units for name, count in grown if name != "tuning_trials"}
     return figures

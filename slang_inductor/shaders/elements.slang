@@ -223,7 +223,7 @@ public T opaque<T>(T value)
 }
 
 // (word & mask) ^ bits, in one instruction. That has room for one constant, so a compiler that sees
-// two would take two, as it would for a value that all threads share.
+// two would take two.
 uint maskAndFlip(uint word, uint mask, uint bits)
 {
     __target_switch
@@ -231,8 +231,7 @@ uint maskAndFlip(uint word, uint mask, uint bits)
     case cuda: __intrinsic_asm "mask_and_flip($0, $1, $2)";
     case spirv:
         let group = spirv_asm { result:$$uint3 = OpLoad builtin(WorkgroupId:uint3) };
-        let thread = spirv_asm { result:$$uint = OpLoad builtin(LocalInvocationIndex:uint) };
-        return word & mask ^ bits - group.z * thread;  // A grid has one layer.
+        return word & mask ^ bits - group.z;  // A grid has one layer.
     default: return word & mask ^ bits;
     }
 }

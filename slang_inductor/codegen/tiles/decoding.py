@@ -17,6 +17,7 @@ from slang_inductor.codegen.tiles.printer import TilePrinter, generic
 from slang_inductor.codegen.tiles.schedule import QUAD, Tiles, Unit
 from slang_inductor.ir import Facts, Index, Kernel
 
+_LONGEST_STEP = 256
 _SPARE_REGISTERS = 40
 # In instructions: the wait for a step's loads, and merging the teams' sums for one query.
 _STEP, _MERGE = 200, 60
@@ -59,7 +60,7 @@ class Decoding(TiledAlgorithm):
     def options(self, extents: Extents) -> Iterator[Tiles]:
         for rows, threads, keys in itertools.product((1, 2, 4), (32, 64, 128, 256), (1, 2, 4)):
             teams = max(threads // self._plain.team, 1)
-            if rows <= power_above(extents["query"]):
+            if rows <= power_above(extents["query"]) and teams * keys <= _LONGEST_STEP:
                 yield Tiles(rows, teams * keys, down=teams)
 
     def registers(self, tiles: Tiles) -> int:

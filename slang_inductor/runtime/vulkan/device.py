@@ -84,7 +84,8 @@ class VulkanDevice(PlannedDevice):
     def _create_queue(self, interop_extensions: Sequence[str]) -> VulkanQueue:
         self.handle, family, self._timer_bits = _create_device(self.hardware, interop_extensions)
         self.pipelines = Pipelines(self.handle, self.hardware)
-        return VulkanQueue(self.handle, family, self.pipelines.layout, bool(interop_extensions))
+        layout, polls = self.pipelines.layout, self.hardware.kind != "software"
+        return VulkanQueue(self.handle, family, layout, bool(interop_extensions), polls)
 
     def _allocate_block(self, use: MemoryUse, size: int) -> memory.VulkanBlock:
         exported = use == "heaps" and self.side.asynchronous

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from slang_inductor.runtime.vulkan.commands import EVERYTHING, Timestamps, copy,
 
 # Short enough that Ctrl-C is seen.
 _WAIT_NANOSECONDS = 100_000_000
+# A thread that has slept is slow to wake, and then runs on a cold core. CUDA polls too.
+_POLLING_SECONDS = 0.004
 
 
 def timeline_semaphore(device: Any, exportable: bool) -> Any:
@@ -35,10 +38,12 @@ class CommandBuffer:
 class VulkanQueue(Queue):
     """The semaphore `done` holds the number of the last submit that has run."""
 
-    def __init__(self, device: Any, family: int, layout: Any, exportable: bool) -> None:
-        """`layout` is the one that all pipelines share."""
+    def __init__(
+        self, device: Any, family: int, layout: Any, exportable: bool, polls: bool
+    ) -> None:
+        """`layout` is the one that all pipelines share. Polling would slow a software device."""
         super().__init__()
-        self._device, self._layout = device, layout
+        self._device, self._layout, self._polls = device, layout, polls
         handle = ffi.new("VkQueue*")
         lib.vkGetDeviceQueue(device, family, 0, handle)
         self._handle = handle[0]
@@ -118,6 +123,9 @@ class VulkanQueue(Queue):
         return int(value[0])
 
     def wait(self, number: int) -> None:
+        end = time.perf_counter() + _POLLING_SECONDS
+        while self._polls and self.completed() < number and time.perf_counter() < end:
+            pass
         semaphores, values = ffi.new("VkSemaphore*", self.done), ffi.new("uint64_t*", number)
         fields = [lib.VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, NULL, 0, 1, semaphores, values]
         wanted = ffi.new("VkSemaphoreWaitInfo*", fields)
