@@ -4,6 +4,7 @@ A key is a reason, and its value holds ops or single cases. Those that differ co
 share that matches.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -78,6 +79,18 @@ def _is_rounding(actual: Any, expected: Any) -> bool:
     return bool(within(actual, expected, bound).all())
 
 
+def _differ_in_ties(actual: Sequence[Any], expected: Sequence[Any]) -> bool:
+    """Whether the values are eager's, and the positions those that a stable sort begins with."""
+    values, positions, operand, *_ = actual
+    ways = itertools.product(range(operand.dim()), (False, True))
+    return torch.equal(values, expected[0]) and any(
+        operand.argsort(dim=dim, descending=falls, stable=True)
+        .narrow(dim, 0, positions.size(dim))
+        .equal(positions)
+        for dim, falls in ways
+    )
+
+
 def reason(
     name: str, dtype: torch.dtype, actual: Sequence[Any], expected: Sequence[Any]
 ) -> str | None:
@@ -92,4 +105,6 @@ def reason(
     if (why := listed(_EAGERS_NAN)) and complete:
         masked = (a.where(~e.isnan(), e) for a, e in zip(actual, expected, strict=True))
         return why if all(map(_is_rounding, masked, expected)) else None
+    if name in ("sort", "topk") and len(actual) == 3 and _differ_in_ties(actual, expected):
+        return "the order of equal elements is not promised, and ours is stable"
     return listed(_UNDEFINED)
