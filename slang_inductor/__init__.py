@@ -11,11 +11,13 @@ from slang_inductor.stats import counters
 
 if TYPE_CHECKING:
     from slang_inductor.autotuning import autotune
+    from slang_inductor.functions.generators import call_id, diff_pair, grid, thread_id
     from slang_inductor.functions.module import load, load_source
     from slang_inductor.report.collect import explain
     from slang_inductor.torch_device.registration import device
 
 __all__ = ["SlangError", "autotune", "counters", "device", "explain", "load", "load_source"]
+__all__ += ["call_id", "diff_pair", "grid", "thread_id"]
 
 # These import torch, which takes seconds.
 _HOMES = {
@@ -24,7 +26,7 @@ _HOMES = {
     "explain": "report.collect",
     "load": "functions.module",
     "load_source": "functions.module",
-}
+} | dict.fromkeys(("call_id", "diff_pair", "grid", "thread_id"), "functions.generators")
 
 
 def __getattr__(name: str) -> Any:

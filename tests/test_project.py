@@ -74,7 +74,7 @@ def test_the_examples_in_docstrings(name):
 
 def test_the_public_names():
     names = "SlangError", "autotune", "counters", "device", "explain", "load", "load_source"
-    assert dir(si) == [*names]
+    assert dir(si) == sorted([*names, "call_id", "diff_pair", "grid", "thread_id"])
     assert all(getattr(si, name) for name in dir(si))
 
 

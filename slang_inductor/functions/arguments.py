@@ -13,23 +13,53 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from slang_inductor.errors import ArgumentError
+from slang_inductor.functions import resources
 from slang_inductor.functions.types import Array, Numbers, Parameter, Struct, Type
 
 
 def flatten(
     name: str, parameters: Sequence[Parameter], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
-    defaults = {each.name: each.default for each in parameters if each.default is not None}
-    for each in parameters[len(args) :]:
-        if each.has_default and each.default is None and each.name not in kwargs:
+    given, _ = bind(name, parameters, (), args, kwargs)
+    return [
+        x
+        for each in parameters
+        for x in spread(f"{name}: {each.name}", each.type, given[each.name])
+    ]
+
+
+def bind(
+    name: str,
+    listed: Sequence[Parameter],
+    declared: Sequence[Parameter],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> tuple[dict[str, Any], int]:
+    """The value for each of the `listed` parameters, and None for an `out` that has none.
+
+    Also returns how many at the end of those `declared` are left for Slang's defaults to fill.
+    """
+    absent = [each.name for each in listed[len(args) :] if each.name not in kwargs]
+    unread = [x.name for x in listed if x.name in absent and x.has_default and x.default is None]
+    omitted: list[str] = []
+    for each in reversed(declared if unread else ()):
+        if each.name not in absent or not each.has_default:
+            break
+        omitted.append(each.name)
+    for each in listed:
+        if each.name in unread and each.name not in omitted:
             raise ArgumentError(
-                f"{name}: pass {each.name}. Slang tells a default only where it is a plain int or "
-                "float, and this one is not."
+                f"{name}: pass {each.name}. A default that is no plain int or float serves only a "
+                "function, and only if no later argument is given."
             )
-    values = _bind(name, [each.name for each in parameters], args, kwargs, defaults)
+    defaults = {x.name: x.default for x in listed if x.has_default or x.direction == "out"}
+    names = [each.name for each in listed]
+    return dict(zip(names, _bind(name, names, args, kwargs, defaults), strict=True)), len(omitted)
+
+
+def spread(where: str, kind: Type, value: Any) -> list[Any]:
     flat: list[Any] = []
-    for parameter, value in zip(parameters, values, strict=True):
-        _spread(f"{name}: {parameter.name}", parameter.type, value, flat)
+    _spread(where, kind, value, flat)
     return flat
 
 
@@ -56,8 +86,9 @@ def _bind(
 def _spread(where: str, kind: Type, value: Any, flat: list[Any]) -> None:
     if isinstance(kind, Struct):
         names = [field.name for field in kind.fields]
+        value = value.get_this() if hasattr(value, "get_this") else value
         if isinstance(value, dict):
-            values = _bind(where, names, (), value, {})
+            values = _bind(where, names, (), {x: value[x] for x in value if x != "_type"}, {})
         elif hasattr(value, "_fields") and set(value._fields) == set(names):
             values = [getattr(value, name) for name in names]
         elif isinstance(value, (tuple, list)):
@@ -93,6 +124,8 @@ def components(where: str, shape: Sequence[int], value: Any, kinds: tuple[type, 
 
 def numbers(where: str, kind: Numbers, value: Any) -> list[Any]:
     """The components of a value in Python. A uint64_t comes as the int64 with its bits."""
+    if kind.name == resources.SAMPLER.name:
+        return [_sampler(where, value)]
     if kind.is_real:
         found = components(where, kind.shape, value, (float, int, torch.SymInt))
         # A comparison would tie a graph to one value of a float.
@@ -105,6 +138,19 @@ def numbers(where: str, kind: Numbers, value: Any) -> list[Any]:
                 f"{int(each)}."
             )
     return [each - 2**64 if guard_or_false(each >= 2**63) else each for each in found]
+
+
+def _sampler(where: str, value: Any) -> int:
+    choices = {"filter": resources.FILTERS, "address": resources.ADDRESS_MODES}
+    given = {"filter": "linear", "address": "wrap", **value} if isinstance(value, dict) else {}
+    if len(given) != len(choices) or not all(given[name] in choices[name] for name in choices):
+        raise ArgumentError(
+            f"{where} is a SamplerState, so it must be a dict with a 'filter' out of "
+            f"{resources.FILTERS} and an 'address' out of {resources.ADDRESS_MODES}, or with less."
+        )
+    return resources.FILTERS.index(given["filter"]) + 2 * resources.ADDRESS_MODES.index(
+        given["address"]
+    )
 
 
 def _real(kind: Numbers, number: float) -> float:

@@ -1,21 +1,18 @@
 """A function, or its derivative, as a kernel of its own."""
 
 import functools
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from slang_inductor.codegen.counts import ceil_div
-from slang_inductor.errors import ArgumentError, UnsupportedError
-from slang_inductor.functions import entries, views
-from slang_inductor.functions.access import access_of
+from slang_inductor.errors import ArgumentError
+from slang_inductor.functions import points, views
 from slang_inductor.functions.adapters import Adapter, Slot
-from slang_inductor.runtime import standalone
-from slang_inductor.runtime.buffers import Buffer
-from slang_inductor.runtime.device import Device
+from slang_inductor.functions.points import Layouts
+from slang_inductor.functions.pointwise import EACH, SUMMED, UNWANTED
 
 
 def are_plain(values: Sequence[Any]) -> bool:
@@ -48,6 +45,11 @@ def check(adapter: Adapter, slot: Slot, tensor: torch.Tensor) -> None:
             f"{adapter.signature.name}: {slot.label} is a {kind.name}, so it must be {kind.dtype}, "
             f"and is {tensor.dtype}."
         )
+    check_shape(adapter, slot, tensor)
+
+
+def check_shape(adapter: Adapter, slot: Slot, tensor: torch.Tensor) -> None:
+    kind = slot.numbers
     if kind.shape and tuple(tensor.shape[-len(kind.shape) :]) != kind.shape:
         raise ArgumentError(
             f"{adapter.signature.name}: {slot.label} is a {kind.name}, so its shape must end in "
@@ -69,128 +71,111 @@ def batch_shape(adapter: Adapter, tensors: Sequence[torch.Tensor]) -> tuple[int,
     shapes = {}
     for slot, tensor in zip(adapter.operands, tensors, strict=True):
         check(adapter, slot, tensor)
-        if not slot.is_view:
-            shapes[slot.label] = tuple(tensor.shape[: tensor.dim() - len(slot.numbers.shape)])
-    try:
-        return tuple(torch.broadcast_shapes((), *shapes.values()))
-    except (RuntimeError, ValueError):
-        listed = ", ".join(f"{shape} of {label}" for label, shape in shapes.items())
-        raise ArgumentError(
-            f"{adapter.signature.name}: the leading dimensions do not broadcast. They are {listed}."
-        ) from None
+        if slot.own_rank is not None:
+            shapes[slot.label] = tuple(tensor.shape[: tensor.dim() - slot.own_rank])
+    broadcast(adapter.signature.name, shapes)
+    return tuple(torch.broadcast_shapes((), *shapes.values()))  # It checks sizes that data decide.
+
+
+def broadcast(name: str, shapes: Mapping[str, Sequence[int]]) -> tuple[int, ...]:
+    """Not torch's, which Dynamo would put into the graph."""
+    batch: list[int] = []
+    for shape in shapes.values():
+        batch = [1] * (len(shape) - len(batch)) + batch
+        for axis in range(-len(shape), 0):
+            size, known = shape[axis], batch[axis]
+            if guard_or_false(known == 1):
+                batch[axis] = size
+            elif guard_or_false(size != 1) and guard_or_false(size != known):
+                listed = ", ".join([f"{each} of {label}" for label, each in shapes.items()])
+                raise ArgumentError(
+                    f"{name}: the leading dimensions do not broadcast. They are {listed}."
+                )
+    return tuple(batch)
 
 
 def derivative_dtype(slot: Slot) -> torch.dtype:
     return views.dtypes(slot)[0] if slot.is_view else slot.numbers.dtype
 
 
+def _operand_of(adapter: Adapter, result: Slot, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    return tensors[adapter.operands.index(Slot(result.leaf))]
+
+
 def new_results(
-    adapter: Adapter, tensors: Sequence[torch.Tensor], batch: tuple[int, ...] | None = None
+    adapter: Adapter,
+    tensors: Sequence[torch.Tensor],
+    batch: tuple[int, ...] | None = None,
+    needs: Sequence[int] = (),
 ) -> list[torch.Tensor]:
     """Checks the operands too, unless their `batch` shape is given."""
     batch, device = batch_shape(adapter, tensors) if batch is None else batch, tensors[0].device
     results = []
-    for slot in adapter.results:
-        if slot.is_view:
-            shape = tensors[adapter.operands.index(Slot(slot.leaf))].shape
-            results.append(torch.zeros(shape, dtype=views.dtypes(slot)[0], device=device))
+    for slot, need in zip(adapter.results, needs or itertools.repeat(EACH), strict=False):
+        if need == UNWANTED:
+            results.append(torch.empty(0, dtype=derivative_dtype(slot), device=device))
+        elif slot.is_view and slot in adapter.operands:
+            given = tensors[adapter.operands.index(slot)]
+            results.append(given.clone(memory_format=torch.contiguous_format))
+        elif slot.is_view or need == SUMMED:
+            shape = _operand_of(adapter, slot, tensors).shape
+            results.append(torch.zeros(shape, dtype=derivative_dtype(slot), device=device))
         else:
             shape = torch.Size((*batch, *slot.numbers.shape))
             results.append(torch.empty(shape, dtype=slot.numbers.dtype, device=device))
     return results
 
 
-@dataclass(frozen=True)
-class _Plan:
-    batch: tuple[int, ...]
-    device: Device
-    launch: standalone.BoundShader | None
-    numbers: tuple[int, ...]
-
-
-class _Layouts(tuple):
-    """Compares as the tensors' layouts do, and carries the tensors to a miss in the cache."""
-
-    tensors: Sequence[torch.Tensor]
+def as_needed(
+    adapter: Adapter,
+    tensors: Sequence[torch.Tensor],
+    results: list[torch.Tensor],
+    needs: Sequence[int],
+) -> list[torch.Tensor]:
+    """What `run` gives with `needs`, from what it gives without."""
+    for at, need in enumerate(needs):
+        shape = _operand_of(adapter, adapter.results[at], tensors).shape
+        if need != EACH:
+            results[at] = results[at].sum_to_size(shape) if need == SUMMED else results[at].new(0)
+    return results
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(adapter: Adapter, target: str, layouts: _Layouts) -> _Plan:
-    tensors = layouts.tensors
-    batch = batch_shape(adapter, tensors)
-    device, points = standalone.device_for(target, tensors[0].device), math.prod(batch)
-    if adapter.views and adapter.mode == "value" and access_of(adapter).known:
-        for at in access_of(adapter).writes:
-            raise UnsupportedError(
-                f"{adapter.signature.name} writes to {adapter.views[at].label}, and a function may "
-                "only return results. Make it an [AutoPyBindCUDA] kernel, and launch that."
-            )
-    if not points:
-        return _Plan(batch, device, None, ())
-    strides = [
-        tensor.expand((*batch, *slot.numbers.shape)).stride()
-        for slot, tensor in zip(adapter.operands, tensors, strict=True)
-        if not slot.is_view
-    ]
-    sizes, axes = _merged(batch, strides)
-    numbers = [points, *sizes[1:]]
-    for own in strides:
-        numbers += [*([own[axis] for axis in axes] or [0]), *own[len(batch) :]]
-    serial = device.description.serial
-    shader = entries.for_points(adapter, max(len(axes), 1), serial, points >= 2**32)
-    groups = ceil_div(points, entries.POINTS_IN_A_LOOP if serial else shader.threads)
-    launch = standalone.bind(device, shader, (groups, 1, 1), (shader.threads, 1, 1), points)
-    return _Plan(batch, device, launch, tuple(numbers))
-
-
-def _merged(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
-    """Joins the dimensions that all operands run through alike. Each run has its last's stride."""
-    sizes, axes = list[int](), list[int]()
-    for axis, size in enumerate(batch):
-        if size == 1:
-            continue
-        if axes and all(own[axes[-1]] == own[axis] * size for own in strides):
-            size *= sizes.pop()
-            axes.pop()
-        sizes.append(size)
-        axes.append(axis)
-    return sizes, axes
+def _checked_batch(adapter: Adapter, layouts: Layouts) -> tuple[int, ...]:
+    return batch_shape(adapter, layouts.tensors)
 
 
 def run(
-    adapter: Adapter, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
+    adapter: Adapter,
+    *tensors: torch.Tensor,
+    target: str = "auto",
+    debug: bool = False,
+    needs: Sequence[int] = (),
 ) -> list[torch.Tensor]:
-    layouts = _Layouts([(each.shape, each.stride(), each.dtype, each.device) for each in tensors])
-    layouts.tensors = tensors
-    try:
-        plan = _plan(adapter, target, layouts)
-    finally:
-        layouts.tensors = ()
-    results = new_results(adapter, tensors, plan.batch)
-    if plan.launch is None:
-        return results
+    """Changes none of its operands. `needs` says what is wanted of each result."""
+    with Layouts(tensors) as layouts:
+        batch = _checked_batch(adapter, layouts)
+    results = new_results(adapter, tensors, batch, needs)
     if not adapter.views:
-        buffers = [Buffer(each, True, False) for each in tensors]
-        plan.launch([*buffers, *(Buffer(each, False, True) for each in results)], plan.numbers)
+        points.launch(adapter, batch, tensors, results, (), (), target, debug, tuple(needs))
         return results
 
-    given = [
-        *zip(adapter.operands, tensors, strict=True),
-        *zip(adapter.results, results, strict=True),
-    ]
-    plain, whole = list[Buffer](), list[Buffer]()
-    for at, (slot, tensor) in enumerate(given):
-        is_result = at >= len(tensors)
-        (whole if slot.is_view else plain).append(
-            Buffer(tensor, slot.is_view or not is_result, is_result)
-        )
-    words = [
-        word
-        for at, each in enumerate(whole)
-        for word in views.words(adapter, at, each.tensor, each.writes)
-    ]
-    spare = views.new_spare(tensors[0].device, debug)
-    plan.launch([*plain, *whole, Buffer(spare, debug, debug)], [*words, *plan.numbers])
-    if debug:
-        views.raise_fault(adapter, spare, [each.tensor for each in whole])
+    ins = [x for slot, x in zip(adapter.operands, tensors, strict=True) if not slot.is_view]
+    whole: dict[Slot, torch.Tensor | None] = dict(zip(adapter.operands, tensors, strict=True))
+    # A derivative repeats the function's stores. They go to a copy if it may read them back.
+    written = {x for x in adapter.views if x.label in adapter.signature.usage.rewritten}
+    for slot in written.difference(adapter.results):
+        whole[slot] = _operand_of(adapter, slot, tensors).clone()
+    outs, own_needs = [], []
+    for slot, result, need in zip(
+        adapter.results, results, needs or itertools.repeat(EACH), strict=False
+    ):
+        if slot.is_view:
+            whole[slot] = None if need == UNWANTED else result
+            written.add(slot)
+        else:
+            outs.append(result)
+            own_needs.append(need)
+    given, writes = [whole[x] for x in adapter.views], [x in written for x in adapter.views]
+    points.launch(adapter, batch, ins, outs, given, writes, target, debug, tuple(own_needs))
     return results

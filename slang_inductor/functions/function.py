@@ -1,139 +1,148 @@
 """A user's function, as Python calls it. Dynamo traces the call down to the op."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
-from slang_inductor.errors import ArgumentError
-from slang_inductor.functions import arguments, eager, views
-from slang_inductor.functions.adapters import Slot
-from slang_inductor.functions.ops import Ops
-
-_HALVES = (torch.float16, torch.bfloat16)
-
-
-class _Overload:
-    def __init__(self, ops: Ops, classes: Mapping[str, Any]) -> None:
-        self.op, self.adapter, self._classes = ops.value, ops.adapter, classes
-        signature = ops.adapter.signature
-        self._name, self._inputs, self._outputs = (
-            signature.name,
-            signature.inputs,
-            signature.outputs,
-        )
-        self._dtypes = [
-            views.view_type(slot).dtype if slot.is_view else slot.numbers.dtype
-            for slot in self.adapter.operands
-        ]
-        is_flat = all(not slot.leaf.path for slot in self.adapter.operands)
-        self.exact_dtypes = tuple(self._dtypes) if is_flat else None
-        self._scalars = [slot.numbers.scalar for slot in self.adapter.results]
-
-    def operands(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], default_device: str
-    ) -> tuple[list[torch.Tensor], torch.dtype]:
-        """Also returns the dtype for results that are floats."""
-        values = arguments.flatten(self._name, self._inputs, args, kwargs)
-        tensors = [value for value in values if isinstance(value, torch.Tensor)]
-        # As in torch, a tensor with no dimensions gives way to the others.
-        leading = [each for each in tensors if each.dim()] or tensors
-        devices: list[Any] = [each.device for each in leading]
-        device = ([each for each in devices if each.type != "cpu"] or devices or [default_device])[
-            0
-        ]
-        floats = {each.dtype for each in leading if each.dtype in (*_HALVES, torch.float32)}
-        operands = [
-            self._operand(slot, dtype, value, device)
-            for slot, dtype, value in zip(self.adapter.operands, self._dtypes, values, strict=True)
-        ]
-        eager.check_devices(self.adapter, self.adapter.operands, operands)
-        return operands, floats.pop() if len(floats) == 1 else torch.float32
-
-    def _operand(self, slot: Slot, dtype: torch.dtype, value: Any, device: Any) -> torch.Tensor:
-        if not isinstance(value, torch.Tensor):
-            where = f"{self._name}: {slot.label}"
-            if slot.is_view:
-                raise ArgumentError(f"{where} must be a tensor, and is a {type(value).__name__}.")
-            shape = slot.numbers.shape
-            numbers = arguments.numbers(where, slot.numbers, value)
-            if not shape:
-                return torch.full((), numbers[0], dtype=dtype, device=device)
-            return torch.tensor(numbers, dtype=dtype, device=device).view(shape)
-        eager.check_layout(self.adapter, slot, value)
-        if value.dtype != dtype and _converts(value, dtype, slot):
-            value = value.to(dtype)
-        if value.dim() == 0 and value.device.type == "cpu":
-            value = value.to(device)
-        eager.check(self.adapter, slot, value)
-        return value
-
-    def results(self, tensors: Sequence[torch.Tensor], floats: torch.dtype) -> Any:
-        dtypes = {"half": torch.float16, "float": floats}
-        flat = iter(
-            [
-                tensor.to(dtypes[scalar])
-                if dtypes.get(scalar, tensor.dtype) != tensor.dtype
-                else tensor
-                for tensor, scalar in zip(tensors, self._scalars, strict=True)
-            ]
-        )
-        results = [arguments.rebuild(each.type, flat, self._classes) for each in self._outputs]
-        return results[0] if len(results) == 1 else tuple(results)
-
-
-def _converts(tensor: torch.Tensor, dtype: torch.dtype, slot: Slot) -> bool:
-    if dtype.is_floating_point:
-        is_number = tensor.dim() == 0 and tensor.is_floating_point() and not slot.is_view
-        return (dtype is torch.float32 and tensor.dtype in _HALVES) or (
-            is_number and dtype is torch.float64
-        )
-    is_integer = not (
-        tensor.is_floating_point() or tensor.is_complex() or tensor.dtype is torch.bool
-    )
-    return is_integer and dtype is not torch.bool and not slot.is_view
+from slang_inductor.errors import ArgumentError, UnsupportedError
+from slang_inductor.functions import clues, eager, running
+from slang_inductor.functions.binding import RESULT, THREAD_COUNT, Binding, Settings
+from slang_inductor.functions.forms import Declarations, Overload
+from slang_inductor.functions.generators import DiffPair, adopted
+from slang_inductor.functions.types import GenericFunction
 
 
 class Function:
-    """Call it with tensors or numbers. Its first overload that fits them runs."""
+    """Call it with tensors or numbers. The overload that fits their dtypes best runs.
+
+    With neither overloads nor generics, it looks up its `name` when it is first called.
+    """
 
     def __init__(
-        self, overloads: Sequence[Ops], classes: Mapping[str, Any], target: str, debug: bool
+        self,
+        declarations: Declarations,
+        name: str,
+        overloads: Sequence[Overload],
+        generics: Sequence[GenericFunction],
+        settings: Settings,
     ) -> None:
-        self._overloads = [_Overload(ops, classes) for ops in overloads]
-        self._target, self._debug = target, debug
-        keys = [each.exact_dtypes for each in self._overloads]
-        self._by_dtypes: dict[object, _Overload] = {
-            key: each
-            for key, each in zip(keys, self._overloads, strict=True)
-            if keys.count(key) == 1
-        }
-        self.__name__ = overloads[0].adapter.signature.name
+        self._declarations, self._overloads, self._generics = declarations, overloads, generics
+        self._settings, self.__name__ = settings, name
+        self._by_dtypes: dict[object, Overload] = {}
+
+    def with_shortcuts(self) -> "Function":
+        """Tensors that need no conversion then go straight to the op."""
+        keys = [each.plain_dtypes(len(self._overloads) == 1) for each in self._overloads]
+        pairs = zip(keys, self._overloads, strict=True)
+        self._by_dtypes = {key: each for key, each in pairs if key and keys.count(key) == 1}
+        return self
 
     @property
     def op(self) -> OpOverload:
         """The first overload's. It takes a tensor of the exact dtype for each leaf."""
-        return self._overloads[0].op
+        if not self._overloads:
+            raise UnsupportedError(
+                f'{self.__name__} has an op only as module["{self.__name__}<...>"].'
+            )
+        return self._overloads[0].form().op
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not (kwargs or torch.compiler.is_compiling()):
-            # Tensors that need no conversion go straight to the op, which remembers its checks.
             exact = self._by_dtypes.get(tuple([getattr(each, "dtype", None) for each in args]))
-            if exact and eager.are_plain(args):
-                results = exact.op(*args, target=self._target, debug=self._debug)
-                return exact.results(results, torch.float32)
-        problems = []
-        default_device = "cuda" if self._target == "cuda" else "cpu"
-        for overload in self._overloads:
+            if exact and eager.are_plain(args) and (form := exact.form()).is_pure:
+                results = form.op(*args, target=self._settings.target, debug=self._settings.debug)
+                return running.packed(running.rebuilt(form, results, torch.float32))
+        return running.forward(self._bound(args, kwargs, False))
+
+    def bwds(self, /, *args: Any, **kwargs: Any) -> None:
+        """The backward by itself. Arguments and results with gradients come as `diff_pair`s."""
+        running.backward(self._bound(args, kwargs, True))
+
+    def set(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> "Function":
+        """A function that runs with these values in the module's shader parameters."""
+        if not isinstance(values, (dict, type(None))):
+            raise ArgumentError(f"{self.__name__}.set takes keywords, or a dict of them.")
+        variables = {**dict(self._settings.variables), **(values or {}), **named}
+        return self._with(variables=tuple([(name, variables[name]) for name in sorted(variables)]))
+
+    def constants(self, values: Mapping[str, bool | int | float]) -> "Function":
+        """A function that is compiled with these values for the `extern static const`s."""
+        texts = dict(self._settings.constants)
+        for name, value in values.items():
+            if not isinstance(value, (int, float)) or not math.isfinite(value):
+                raise ArgumentError(f"The constant {name} is a finite number, and not {value!r}.")
+            texts[name] = f"{float(value) if isinstance(value, float) else int(value)}"
+        return self._with(constants=tuple([(name, texts[name]) for name in sorted(texts)]))
+
+    def map(self, /, *args: Any, **kwargs: Any) -> "Function":
+        """A function for which each argument's nth leading dimension is the call's `mapping[n]`."""
+        return self._with(maps=args, named_maps=tuple(kwargs.items()))
+
+    def _with(self, **changes: Any) -> "Function":
+        own = self._settings
+        settings = Settings(*[changes.get(name, getattr(own, name)) for name in Settings._fields])
+        return Function(
+            self._declarations, self.__name__, self._overloads, self._generics, settings
+        )
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_backward: bool) -> Binding:
+        problems: list[str] = []
+        overloads = self._overloads
+        if not (overloads or self._generics):
+            found = self._declarations.named(self.__name__)
+            if not (overloads := found.overloads):
+                raise UnsupportedError(found.problem)
+        best = self._best(overloads, args, kwargs, is_backward, problems)
+        for generic in self._generics:
+            if best is None:
+                overloads = self._specialised(generic, args, kwargs, problems)
+                best = self._best(overloads, args, kwargs, is_backward, problems)
+        if best is None:
+            raise ArgumentError(" Or: ".join(dict.fromkeys(problems)))
+        return best
+
+    def _best(
+        self,
+        overloads: Sequence[Overload],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_backward: bool,
+        problems: list[str],
+    ) -> Binding | None:
+        best = None
+        for overload in overloads:
             try:
-                operands, floats = overload.operands(args, kwargs, default_device)
+                call = Binding(overload, args, kwargs, self._settings, is_backward)
             except ArgumentError as error:
                 problems.append(error.args[0])
                 continue
-            results = overload.op(*operands, target=self._target, debug=self._debug)
-            return overload.results(results, floats)
-        raise ArgumentError(" Or: ".join(dict.fromkeys(problems)))
+            if not call.cost:
+                return call
+            best = call if best is None or call.cost < best.cost else best
+        return best
+
+    def _specialised(
+        self,
+        generic: GenericFunction,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        problems: list[str],
+    ) -> Sequence[Overload]:
+        count = len(args) + len([name for name in kwargs if name not in (RESULT, THREAD_COUNT)])
+        names = generic.parameters if count > len(generic.inputs) else generic.inputs
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        given = {name: adopted(value) for name, value in given.items()}
+        given = {name: x.primal if isinstance(x, DiffPair) else x for name, x in given.items()}
+        try:
+            found = self._declarations.named(clues.call_for(generic, given))
+        except ArgumentError as error:
+            problems.append(error.args[0])
+            return ()
+        problems += [] if found.overloads else [found.problem]
+        return found.overloads
 
     def __repr__(self) -> str:
         return f"<Slang function {self.__name__}>"

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from slang_inductor.errors import CompileError, SlangError, UnsupportedError
-from slang_inductor.functions import comparison, eager, sweeps
+from slang_inductor.functions import comparison, eager, points, sweeps, writes
 from slang_inductor.functions.access import threads_talk
-from slang_inductor.functions.adapters import ITS_VALUES, Adapter
+from slang_inductor.functions.adapters import ITS_VALUES, Adapter, Slot
 from slang_inductor.functions.comparison import Finding, Subject, Tensors
 from slang_inductor.functions.statements import BRANCHES
 from slang_inductor.functions.tokens import Tokens
@@ -22,19 +22,12 @@ _POINTS, _MOST_ROWS = 16, 2048
 _LEAST_ERROR = 1e-2
 TRIES = 3
 """How many calls may show nothing, before a derivative is left unchecked."""
-# With these a user says what the derivative is, and forward mode need not agree.
-_USERS_OWN = re.compile(r"BackwardDerivative|__func_extension|(load|store)Once|\.\s*diff\b")
 # What `updates.py` steers around may remain where a part of a variable is written.
 _WRITES_A_PART = re.compile(r"(\.\s*\w+|\])\s*[-+*/]?=(?!=)|\bmutating\b")
 
 
-def is_slangs_own(adapter: Adapter) -> bool:
-    return not any(map(_USERS_OWN.search, adapter.sources.code_behind(adapter.signature.call)))
-
-
 def has_halves(adapter: Adapter) -> bool:
-    code = adapter.sources.code_behind(adapter.signature.call)
-    return any(re.search(r"\b(half\d?(x\d)?|float16_t)\b", each) for each in code)
+    return adapter.mentions(r"\b(half\d?(x\d)?|float16_t)\b")
 
 
 def refusal(name: str) -> UnsupportedError:
@@ -79,15 +72,22 @@ class Guard:
         return finding
 
     def run_backward(
-        self, *tensors: torch.Tensor, target: str = "auto", debug: bool = False
+        self,
+        *tensors: torch.Tensor,
+        target: str = "auto",
+        debug: bool = False,
+        needs: Sequence[int] = (),
     ) -> list[torch.Tensor]:
+        writes.refuse_side_effects(self.backward)
         finding = self.finding(target, tensors)
         if not self.sweeps and self._calls_for_forward_mode(finding):
-            if sweeps.launches_needed(self.forward, tensors) <= sweeps.MOST_LAUNCHES:
-                return sweeps.by_launches(self.forward, self.backward, tensors, target)
+            if sweeps.can_launch(self.forward, tensors):
+                results = sweeps.by_launches(self.forward, self.backward, tensors, target)
+                return eager.as_needed(self.backward, tensors, results, needs)
             if finding is Finding.WRONG:
                 raise refusal(self.value.signature.name)
-        return eager.run(self._adapter_for(finding), *tensors, target=target, debug=debug)
+        adapter = self._adapter_for(finding)
+        return eager.run(adapter, *tensors, target=target, debug=debug, needs=needs)
 
     def to_inline(self, target: str, device: torch.device) -> Adapter:
         """If no real points could be had, it is checked at drawn ones. They settle only a fault."""
@@ -119,7 +119,10 @@ class Guard:
 
     def _check(self, target: str, operands: Tensors) -> Finding:
         has_slopes = self.backward.results and self.forward.results
-        if not (has_slopes and is_slangs_own(self.value)) or threads_talk(self.value):
+        if not (has_slopes and self.value.is_slangs_own) or threads_talk(self.value):
+            return Finding.SOUND
+        # A few of the calls alone would not do what they do among all.
+        if self.value.signature.usage.rewritten or self.value.mentions(points.GROUPS):
             return Finding.SOUND
         with comparison.unobserved():
             try:
@@ -149,6 +152,14 @@ def _drawn(adapter: Adapter, device: torch.device) -> list[torch.Tensor]:
     return operands
 
 
+def _at_points(
+    slot: Slot, tensor: torch.Tensor, batch: Sequence[int], index: tuple[torch.Tensor, ...]
+) -> torch.Tensor:
+    if slot.own_rank is None or (slot.is_view and tensor.dim() == slot.own_rank):
+        return tensor
+    return tensor.expand(1, *batch, *tensor.shape[tensor.dim() - slot.own_rank :])[index]
+
+
 class _Calls(Subject):
     """The function at a few of the caller's points.
 
@@ -166,14 +177,13 @@ class _Calls(Subject):
 
         batch, device = eager.batch_shape(guard.value, operands), operands[0].device
         random = torch.Generator().manual_seed(0)
-        points = torch.randperm(_POINTS, generator=random, device="cpu")
+        chosen = torch.randperm(_POINTS, generator=random, device="cpu")
         if math.prod(batch) > _POINTS:
-            points = torch.randint(math.prod(batch), [_POINTS], generator=random, device="cpu")
+            chosen = torch.randint(math.prod(batch), [_POINTS], generator=random, device="cpu")
         rows = torch.arange(self._rows_in_all, device="cpu") // components
-        index = torch.unravel_index((points[rows] % math.prod(batch)).to(device), (1, *batch))
+        index = torch.unravel_index((chosen[rows] % math.prod(batch)).to(device), (1, *batch))
         self._operands = [
-            each if slot.is_view else each.expand(1, *batch, *slot.numbers.shape)[index]
-            for slot, each in zip(slots, operands, strict=True)
+            _at_points(slot, each, batch, index) for slot, each in zip(slots, operands, strict=True)
         ]
         inputs = [self._operands[at] for at in self._varied]
         super().__init__(inputs, self._rows_in_all if guard.sweeps else 1, has_halves(guard.value))
@@ -181,7 +191,7 @@ class _Calls(Subject):
     def loses_its_values(self) -> bool:
         value = self._guard.value
         code = " ".join(value.sources.code_behind(value.signature.call))
-        branches = not BRANCHES.isdisjoint(Tokens(code))
+        branches = not BRANCHES.isdisjoint(Tokens(code)) and not value.signature.usage.written
         if not (branches and _WRITES_A_PART.search(code)) or "ForwardDerivative" in code:
             return False
         of_forward = Adapter(value.sources, value.signature, "forward", ITS_VALUES)

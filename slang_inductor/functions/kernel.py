@@ -11,10 +11,12 @@ from slang_inductor.errors import ArgumentError, UnsupportedError
 from slang_inductor.functions import arguments, eager, launches, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter, Mode, Slot
+from slang_inductor.functions.binding import THREAD_COUNT
+from slang_inductor.functions.function import Function
 from slang_inductor.functions.kernel_guard import KernelGuard
 from slang_inductor.functions.launches import ABSENT, IGNORED, READ, WRITTEN
 from slang_inductor.functions.sources import Sources
-from slang_inductor.functions.types import DiffView, Signature
+from slang_inductor.functions.types import DiffView, Resource, Signature
 
 DiffTensorView = collections.namedtuple("DiffTensorView", ["value", "grad"], defaults=[None])
 
@@ -77,12 +79,18 @@ class _Binder:
         self.adapter = launches.kernels.setdefault(adapter.name, adapter)
         self._primal = launches.kernels.setdefault(primal.name, primal).name
         self._name, self._parameters, self._options = signature.name, signature.parameters, options
+        self._resources = [x.label for x in adapter.views if isinstance(x.leaf.type, Resource)]
         self._possible = mode == "value" or signature.differentiable
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> PendingLaunch:
         adapter = self.adapter
         if not self._possible:
             raise UnsupportedError(f"{self._name} has no derivative. Mark it [Differentiable].")
+        if self._resources:
+            raise UnsupportedError(
+                f"{self._name}: {self._resources[0]} is no TensorView, so launchRaw cannot bind "
+                f"it. Call the kernel with {THREAD_COUNT}."
+            )
         values = arguments.flatten(self._name, self._parameters, args, kwargs)
         tensors, derivatives, integers, floats = [], [], [], []
         for slot, value in zip(adapter.operands, values, strict=False):
@@ -127,17 +135,20 @@ class _Binder:
         views.check(self.adapter, slot, tensor)
         # Autograd itself hands out gradients that are broadcast.
         if role == WRITTEN or not slot.derivative:
-            for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
-                if size > 1 and stride == 0:
-                    raise ArgumentError(f"{where} is broadcast. Pass .contiguous() of it.")
+            views.check_not_broadcast(where, tensor)
         return tensor.detach()
 
 
 class UserKernel:
-    """Call it, its `fwd` or its `bwd` with the arguments, and then `launchRaw` the result."""
+    """Call it, its `fwd` or its `bwd` with the arguments, and then `launchRaw` the result.
 
-    def __init__(self, sources: Sources, signature: Signature, target: str, debug: bool) -> None:
-        options = {"target": target, "debug": debug}
+    With a `_thread_count` it runs at once, as the `function` that it also is.
+    """
+
+    def __init__(
+        self, sources: Sources, signature: Signature, function: Function, options: Mapping[str, Any]
+    ) -> None:
+        self._function, self.bwds = function, function.bwds
         self._value = _Binder(sources, signature, "value", options)
         self.fwd = _Binder(sources, signature, "forward", options)
         self.bwd = _Binder(sources, signature, "backward", options)
@@ -145,7 +156,9 @@ class UserKernel:
         launches.guards.setdefault(self.bwd.adapter.name, KernelGuard(*adapters))
         self.__name__ = signature.name
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> PendingLaunch:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if THREAD_COUNT in kwargs:
+            return self._function(*args, **kwargs)
         return self._value(*args, **kwargs)
 
     def __repr__(self) -> str:

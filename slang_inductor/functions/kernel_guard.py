@@ -38,7 +38,7 @@ class KernelGuard:
     def _finding(self, given: Views, launch: Relaunch) -> Finding:
         # A kernel that reads what it writes is no function from some views to others.
         access = access_of(self.value)
-        if access.reads & access.writes or not guard.is_slangs_own(self.value):
+        if access.reads & access.writes or not self.value.is_slangs_own:
             return Finding.SOUND
         slots = self.backward.views
         gradient_of = {

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from slang_inductor.errors import ArgumentError
 from slang_inductor.functions import entries, views
 from slang_inductor.functions.access import access_of
 from slang_inductor.functions.adapters import Adapter
+from slang_inductor.functions.comparison import Tensors
 from slang_inductor.functions.kernel_guard import KernelGuard, Views
 from slang_inductor.functions.ops import library
 from slang_inductor.runtime import standalone
@@ -128,17 +129,19 @@ def _scalars(adapter: Adapter, integers: Sequence[int], floats: Sequence[float])
     return [next(real if slot.numbers.carrier in ("float", "double") else whole) for slot in slots]
 
 
-def _launch_negated(
-    kernel: str, read: list[torch.Tensor], written: list[torch.Tensor], *rest: Any, **options: Any
-) -> None:
+def resolving_negation(own: Callable[..., None]) -> Callable[..., None]:
     """Torch resolves the negative bit for other ops, but not in a list that is written."""
-    plain = [each.resolve_neg() for each in written]
-    op(kernel, [each.resolve_neg() for each in read], plain, *rest, **options)
-    for given, result in zip(written, plain, strict=True):
-        if given.is_neg():
-            given.copy_(result)
+
+    def run(name: str, read: Tensors, written: Tensors, *rest: Any, **options: Any) -> None:
+        plain = [each.resolve_neg() for each in written]
+        own(name, [each.resolve_neg() for each in read], plain, *rest, **options)
+        for given, result in zip(written, plain, strict=True):
+            if given.is_neg():
+                given.copy_(result)
+
+    return run
 
 
 library.impl("launch", _launch, "CompositeExplicitAutograd")
-library.impl("launch", _launch_negated, "Negative")
+library.impl("launch", resolving_negation(op), "Negative")
 torch.library.register_fake(op, lambda *_, **__: None, lib=library)

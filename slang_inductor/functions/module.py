@@ -1,23 +1,29 @@
 """Loads a user's Slang."""
 
 import collections
+import dataclasses
 import difflib
+import functools
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from keyword import iskeyword
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
+
 from slang_inductor import options
-from slang_inductor.errors import CompileError, OptionError, UnsupportedError
+from slang_inductor.errors import ArgumentError, CompileError, OptionError, UnsupportedError
+from slang_inductor.functions import forms
 from slang_inductor.functions import sources as files
+from slang_inductor.functions.binding import Settings
+from slang_inductor.functions.forms import Declarations, Overload, problem_with
 from slang_inductor.functions.function import Function
 from slang_inductor.functions.kernel import DiffTensorView, UserKernel
-from slang_inductor.functions.ops import ops_of
-from slang_inductor.functions.reflection import Contents, reflect
-from slang_inductor.functions.types import Numbers, Signature, Struct, leaves, structs
+from slang_inductor.functions.reflection import NO_TENSOR, Contents, reflect
+from slang_inductor.functions.types import Signature, Struct, structs
 from slang_inductor.toolchain import workspace
 
 StrPath = str | os.PathLike[str]
@@ -34,8 +40,17 @@ _NO_HOST_CODE = (
 class Module:
     """Its attributes are the functions, kernels, structs and namespaces of a Slang module."""
 
-    def __init__(self, title: str) -> None:
-        self.__title = title
+    def __init__(self, title: str, members: str | None) -> None:
+        self.__title, self.__members = title, members
+
+    def __getitem__(self, name: str) -> Any:
+        """Also finds a generic with its arguments, as `f<4>`, and a method, as `Ray.at`."""
+        found = getattr(self, name, None) if isinstance(name, str) and name.isidentifier() else None
+        if found is None and self.__members:
+            found = forms.registered(_key_of_member(self.__members, name))
+        if found is None:
+            raise ArgumentError(f"{self.__title} has no function or struct {name}.")
+        return found
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -49,12 +64,19 @@ class Module:
         return f"<Slang module {self.__title}: {', '.join(names)}>"
 
 
+@torch.compiler.assume_constant_result
+def _key_of_member(members: str, name: str) -> str:
+    return forms.key_of(forms.registered(members).named, name)
+
+
 class _Refusal:
     def __init__(self, message: str) -> None:
         self._message = message
 
     def __call__(self, /, *_: Any, **__: Any) -> NoReturn:
         raise UnsupportedError(self._message)
+
+    bwds = set = constants = map = __call__
 
 
 def load(path: StrPath | None = None, **keywords: Any) -> Module:
@@ -107,8 +129,10 @@ def _load(
     folders = [*_listed(include_paths), *_listed(includePaths or ()), *more_paths, *cuda_paths]
     flags = workspace.Flags(slang_flags, (*cuda_flags, *(f"-I{each}" for each in cuda_paths)))
     macros = {**more_defines, **(defines or {})}
-    sources = files.Sources(text, path, macros, folders, fast_math or cudaFastMath, flags)
-    module = _populate(str(path or "<source>"), sources, _reflect(sources), chosen.place, debug)
+    read = functools.partial(
+        files.Sources, text, path, macros, folders, fast_math or cudaFastMath, flags
+    )
+    module = _populate(str(path or "<source>"), *_checked(read), Settings(chosen.place, debug))
     if verbose:
         print(f"Loaded {module!r}", file=sys.stderr)
     return module
@@ -141,10 +165,9 @@ def _split_flags(
 
 
 def _reflect(sources: files.Sources) -> Contents:
-    name = f"module{sources.digest}"
-    workspace.offer(name, lambda: sources.files(name), sources.flags)
+    workspace.offer(sources.module, lambda: sources.files(sources.module), sources.flags)
     try:
-        contents = reflect(name)
+        contents = reflect(sources.module)
     except CompileError as error:
         # Host code seldom gets past our views, which have none of its methods.
         if not re.search(r"\bsi_TorchEntryPoint\b", sources.code):
@@ -155,55 +178,111 @@ def _reflect(sources: files.Sources) -> Contents:
     return contents
 
 
-def _class_of(struct: Struct) -> Any:
+def _checked(read: Callable[[bool], files.Sources]) -> tuple[files.Sources, Contents]:
+    """Our textures and buffers lack some methods. A module that calls one keeps Slang's own, and
+    its functions that need none of them still run.
+    """
+    sources = read(True)
+    try:
+        return sources, _reflect(sources)
+    except CompileError as error:
+        if not sources.has_resources:
+            raise
+        try:
+            contents = _reflect(plain := read(False))
+        except CompileError:
+            raise error from None
+        why = f"the module uses a tensor, texture or buffer in a way that ours lack. {error}"
+        contents.problems |= {
+            name: why for name, own in contents.problems.items() if NO_TENSOR in own
+        }
+        return plain, contents
+
+
+class _Members:
+    """Makes the Python objects for what a module declares."""
+
+    def __init__(self, sources: files.Sources, contents: Contents, settings: Settings) -> None:
+        self._sources, self._methods, self._settings = sources, contents.methods, settings
+        self._declarations = Declarations(sources, self._class_of)
+        self._classes: dict[str, Any] = {}
+
+    def _function(
+        self, name: str, signatures: Sequence[Signature] = (), generics: Sequence[Any] = ()
+    ) -> Function:
+        plain = (dataclasses.replace(each, is_kernel=False) for each in signatures)
+        overloads = [Overload(self._declarations, each) for each in plain]
+        function = Function(self._declarations, name, overloads, generics, self._settings)
+        return function.with_shortcuts()
+
+    def _class_of(self, struct: Struct) -> Any:
+        if struct.name not in self._classes:
+            made = _named_tuple(struct)
+            made._type = struct.name
+            for own, is_static in self._methods.get(struct.name.partition("<")[0], {}).items():
+                function = self._function(f"{struct.name}.{own}")
+                if own not in made._fields:
+                    setattr(made, own, function if is_static else _as_method(function))
+            self._classes[struct.name] = made
+        return self._classes[struct.name]
+
+    def of(self, contents: Contents) -> dict[str, Any]:
+        signatures = [each for overloads in contents.functions.values() for each in overloads]
+        used = (
+            struct
+            for signature in signatures
+            for parameter in (*signature.inputs, *signature.outputs)
+            for struct in structs(parameter.type)
+        )
+        members = {each.short_name: self._class_of(each) for each in (*used, *contents.structs)}
+        problems = contents.problems | {x.name: why for x in signatures if (why := problem_with(x))}
+        for name, why in problems.items():
+            members[name] = _Refusal(f"{name} cannot be called from Python: {why}.")
+        for name in contents.functions | contents.generics:
+            usable = [each for each in contents.functions.get(name, ()) if not problem_with(each)]
+            generics = contents.generics.get(name, ())
+            if usable and usable[0].is_kernel:
+                options = {"target": self._settings.target, "debug": self._settings.debug}
+                members[name] = UserKernel(
+                    self._sources, usable[0], self._function(name, usable), options
+                )
+            elif usable or generics:
+                members[name] = self._function(name, usable, generics)
+        return members
+
+    def named(self, name: str) -> Any:
+        """None if there is no such thing."""
+        contents = self._declarations.look_up(name)
+        if contents.structs:
+            return self._class_of(contents.structs[0])
+        return self.of(contents).get(next(iter(contents.functions | contents.problems), ""))
+
+
+def _named_tuple(struct: Struct) -> Any:
     name = struct.short_name
     fields = [each.name for each in struct.fields]
     return collections.namedtuple(f"{name}_" if iskeyword(name) else name, fields, rename=True)
 
 
-def _problem(signature: Signature) -> str | None:
-    inputs, outputs = leaves(signature.inputs), leaves(signature.outputs)
-    if signature.is_kernel:
-        has_views = any(not isinstance(leaf.type, Numbers) for leaf in inputs)
-        return None if has_views and not outputs else "a kernel's results go into its views"
-    if not all(isinstance(leaf.type, Numbers) for leaf in outputs):
-        return "it returns a view"
-    return None if inputs and outputs else f"it has no {'result' if inputs else 'parameter'}"
+def _as_method(function: Function) -> Callable[..., Any]:
+    """Python binds only a plain function to an instance, and Dynamo knows no other way."""
+    key = forms.register(function)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return forms.registered(key)(*args, **kwargs)
+
+    for name in ("bwds", "set", "constants", "map"):
+        setattr(method, name, getattr(function, name))
+    return method
 
 
-def _populate(
-    title: str, sources: files.Sources, contents: Contents, target: str, debug: bool
-) -> Module:
-    signatures = [each for overloads in contents.functions.values() for each in overloads]
-    used = (
-        struct
-        for signature in signatures
-        for parameter in (*signature.inputs, *signature.outputs)
-        for struct in structs(parameter.type)
-    )
-    distinct = {each.name: each for each in (*used, *contents.structs)}
-    classes = {name: _class_of(each) for name, each in distinct.items()}
-    members: dict[str, Any] = {each.short_name: classes[name] for name, each in distinct.items()}
-    members["DiffTensorView"] = DiffTensorView
-    problems = contents.problems | {
-        each.name: why for each in signatures if (why := _problem(each))
-    }
-    for name, why in problems.items():
-        members[name] = _Refusal(f"{name} cannot be called from Python: {why}.")
-    for name, overloads in contents.functions.items():
-        usable = [each for each in overloads if not _problem(each)]
-        if usable and usable[0].is_kernel:
-            members[name] = UserKernel(sources, usable[0], target, debug)
-        elif usable:
-            members[name] = Function(
-                [ops_of(sources, each) for each in usable], classes, target, debug
-            )
-
-    module = Module(title)
-    for name, member in members.items():
+def _populate(title: str, sources: files.Sources, contents: Contents, settings: Settings) -> Module:
+    members = _Members(sources, contents, settings)
+    module = Module(title, forms.register(members))
+    for name, member in (members.of(contents) | {"DiffTensorView": DiffTensorView}).items():
         *scopes, own = name.split(".")
         scope = module
         for each in scopes:
-            scope = vars(scope).setdefault(each, Module(f"{each} in {title}"))
+            scope = vars(scope).setdefault(each, Module(f"{each} in {title}", None))
         vars(scope)[own] = member
     return module

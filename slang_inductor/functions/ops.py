@@ -1,8 +1,10 @@
 """A function and its two derivatives as `torch.library` ops, tied together for autograd."""
 
 import functools
+import itertools
+import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,11 +14,14 @@ from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.functions import eager, views
+from slang_inductor.functions import eager, sharing, views
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.functions.guard import Guard
 from slang_inductor.functions.sources import Sources
-from slang_inductor.functions.types import Signature, structs
+from slang_inductor.functions.types import Resource, Signature, structs
+from slang_inductor.toolchain.workspace import RENAMED
+
+_log = logging.getLogger(__name__)
 
 library = torch.library.Library("slang_inductor", "FRAGMENT")
 
@@ -36,15 +41,18 @@ class Ops:
         self.value = self._define(self.adapter, None)
         self._has_derivatives = False
 
-    def _define_derivatives(self) -> None:
+    def define_derivatives(self) -> None:
         """At the first call, real or traced. Most functions of a large file never get one."""
         sources, signature = self.adapter.sources, self.adapter.signature
         with _lock:
             if self._has_derivatives:
                 return
-            problem = _why_not_differentiable(sources, signature)
+            problem = self.problem = _why_not_differentiable(sources, signature)
             self.forward_adapter = Adapter(sources, signature, "forward")
             self.backward_adapter = Adapter(sources, signature, "backward")
+            operands, results = self.adapter.operands, self.backward_adapter.results
+            self.sources = [operands.index(Slot(slot.leaf)) for slot in results]
+            """For each result of the backward, the position of its operand."""
             guard = Guard(self.adapter, self.forward_adapter, self.backward_adapter)
             self.forward = self._define(self.forward_adapter, problem)
             self.backward = self._define(self.backward_adapter, problem, guard.run_backward)
@@ -64,17 +72,16 @@ class Ops:
 
         name = adapter.name
         tensors = "".join(f"Tensor operand{at}, " for at in range(len(adapter.operands)))
+        needs = ", int[] needs=[]" if adapter.mode == "backward" else ""
         library.define(
-            f"{name}({tensors}*, str target='auto', bool debug=False) -> Tensor[]",
+            f"{name}({tensors}*, str target='auto', bool debug=False{needs}) -> Tensor[]",
             tags=(torch.Tag.pt2_compliant_tag,),
         )
         op: OpOverload = getattr(torch.ops.slang_inductor, name).default
         run = refuse if problem else run or functools.partial(eager.run, adapter)
         library.impl(name, run, "CompositeExplicitAutograd")
         library.impl(name, functools.partial(self._autograd, op), "Autograd", with_keyset=True)
-        torch.library.register_fake(
-            op, lambda *given, **_: eager.new_results(adapter, given), lib=library
-        )
+        torch.library.register_fake(op, functools.partial(_fake, adapter), lib=library)
         if not adapter.views:
             torch.library.register_vmap(op, functools.partial(_vmap, op, adapter), lib=library)
         if not problem:
@@ -84,7 +91,7 @@ class Ops:
     def _autograd(self, op: OpOverload, keys: Any, *tensors: torch.Tensor, **options: Any) -> Any:
         """`register_autograd` has no forward mode, and would give zeros for it."""
         if not self._has_derivatives:
-            self._define_derivatives()
+            self.define_derivatives()
         below = functools.partial(op.redispatch, keys & torch._C._after_autograd_keyset, **options)
         with enable_single_level_autograd_function():
             return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
@@ -114,6 +121,12 @@ def _why_not_differentiable(sources: Sources, signature: Signature) -> str | Non
                     "derive the form."
                 )
     return None
+
+
+def _fake(
+    adapter: Adapter, *tensors: torch.Tensor, needs: Sequence[int] = (), **_: Any
+) -> list[torch.Tensor]:
+    return eager.new_results(adapter, tensors, None, needs)
 
 
 def _vmap(
@@ -154,10 +167,16 @@ class _Node(_SingleLevelFunction):
         ops = _first_derivative(context)
         tensors, pairs = context.saved_tensors, zip(ops.adapter.results, gradients, strict=True)
         given = (gradient for slot, gradient in pairs if slot.leaf.differentiable)
-        results = ops.backward(*tensors, *given, **context.options)
-        found = dict(zip(ops.backward_adapter.results, results, strict=True))
-        # Autograd sums each over the dimensions that were broadcast.
-        return None, *(found.get(Slot(slot.leaf, True)) for slot in ops.adapter.operands)
+        wanted = context.needs_input_grad[1:]
+        for slot in itertools.compress(ops.adapter.operands, wanted):
+            if not slot.leaf.differentiable:
+                _warn_if_gradient_is_lost(ops.adapter, slot)
+        of_results = [wanted[at] for at in ops.sources]
+        needs = sharing.needs_of(ops.backward_adapter, tensors, ops.sources, of_results)
+        results = ops.backward(*tensors, *given, **context.options, **needs)
+        found = {at: each for at, each in zip(ops.sources, results, strict=True) if wanted[at]}
+        # Autograd sums each over the dimensions that were broadcast, unless the kernel has.
+        return None, *map(found.get, range(len(tensors)))
 
     @staticmethod
     def jvp(context: Any, _: None, *tangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -170,6 +189,16 @@ class _Node(_SingleLevelFunction):
         results = ops.forward(*context.saved_tensors, *given, **context.options)
         found = dict(zip(ops.forward_adapter.results, results, strict=True))
         return tuple(found.get(Slot(slot.leaf, True)) for slot in ops.adapter.results)
+
+
+@functools.cache
+def _warn_if_gradient_is_lost(adapter: Adapter, slot: Slot) -> None:
+    kind = slot.leaf.type
+    if isinstance(kind, Resource) and kind.derivatives == "none" and kind.reads:
+        _log.warning(
+            "%s: %s requires a gradient, and a %s gets none. Take a DiffTensor, or detach it.",
+            *(adapter.signature.name, slot.label, RENAMED.sub("", kind.name)),
+        )
 
 
 def _first_derivative(context: Any) -> Ops:

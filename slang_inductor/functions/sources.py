@@ -14,7 +14,7 @@ from typing import Literal, get_args
 
 from slang_inductor.description import DriverFault
 from slang_inductor.errors import OptionError
-from slang_inductor.functions import editions
+from slang_inductor.functions import editions, variables
 from slang_inductor.functions.outline import Outline
 from slang_inductor.functions.tokens import code_of
 from slang_inductor.toolchain import slang
@@ -28,6 +28,9 @@ _REFERENCE = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|\w+')  # Strings stay as they are.
+_PUBLIC = re.compile(
+    r"^public +(?:(?:struct|interface|typealias) +(\w+)|(?!extension).*? (\w+)(?:<.*>)?\()", re.M
+)
 # These stand for names that depend on the digest of all files.
 _LIBRARY, _OWNER = "\0library", "\0owner"
 _OUR_MACROS = """CUDA VULKAN CPU ANALYSIS SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS
@@ -48,9 +51,9 @@ class _Part:
 
 
 @functools.cache
-def _replacements(prefix: str) -> dict[str, str]:
-    """Each built-in name that `users.slang` has a twin for under this prefix, and the twin."""
-    text = "".join(path.read_text() for path in (slang.SHADERS / "users").glob("*.slang"))
+def _replacements(prefix: str, files: str = "*.slang") -> dict[str, str]:
+    """Each built-in name that the library has a twin for under this prefix, and the twin."""
+    text = "".join(path.read_text() for path in (slang.SHADERS / "users").glob(files))
     names = re.findall(r"\b(si_\w+?)(?:Attribute)?\b", text.replace("\nUNARY(", "\nsi_"))
     pairs = ((RENAMED.sub("", name), name) for name in sorted(names))
     return {plain: name for plain, name in pairs if plain and name == prefix + plain}
@@ -65,6 +68,7 @@ class Sources:
         include_paths: Sequence[Path],
         fast_math: bool,
         flags: Flags,
+        with_resources: bool = True,
     ) -> None:
         self.flags = flags
         self._twins = _replacements("si_") | (_replacements("si_fast_") if fast_math else {})
@@ -83,6 +87,29 @@ class Sources:
         contents = [(part.kind, part.owner, part.text) for part in self._parts]
         self.digest = digest(contents, self._macros, flags)[:12]
 
+        folder = str((slangpy / "slang").resolve())
+        self._slangpys = {at for at, x in enumerate(self._parts) if x.origin.startswith(folder)}
+        self.imports_slangpy = bool(self._slangpys)
+        own_parts = (x.text for at, x in enumerate(self._parts) if at not in self._slangpys)
+        words = set(re.findall(r"\w+", " ".join(map(code_of, [*own_parts, self._macros]))))
+        resources = self._resources() if with_resources else {}
+        self.has_resources = not words.isdisjoint(resources)
+        self._twins |= resources
+        self._macros = _WORD.sub(lambda word: resources.get(word[0], word[0]), self._macros)
+        self._needs_slangpy = not (words - resources.keys()).isdisjoint(self._slangpys_names())
+        self.module = f"module{self.digest}{'' if with_resources else '_plain'}"
+        """The name under which it is checked and reflected."""
+
+    def _resources(self) -> dict[str, str]:
+        """Without SlangPy's module, a `Tensor` is the user's own."""
+        files = ["buffers", "textures", "cooperative", *(["tensors"] if self._slangpys else [])]
+        found = (_replacements("si_", f"resources/{each}.slang") for each in files)
+        return {name: twin for each in found for name, twin in each.items()}
+
+    def _slangpys_names(self) -> set[str]:
+        text = "\n".join(self._parts[at].text for at in self._slangpys)
+        return {"atomicAdd", *("".join(each) for each in _PUBLIC.findall(text))}
+
     def renamed(self, text: str) -> str:
         """Macros would do, but Slang would report an error at the macro and not at its use."""
         return _WORD.sub(lambda word: self._twins.get(word[0], word[0]), text)
@@ -90,7 +117,14 @@ class Sources:
     @functools.cached_property
     def _texts(self) -> list[str]:
         """Each part's, and then the macros."""
-        return [*(editions.without_entry_points(part.text) for part in self._parts), self._macros]
+        return [*map(self._text_of, range(len(self._parts))), self._macros]
+
+    def _text_of(self, number: int) -> str:
+        part = self._parts[number]
+        if number in self._slangpys:  # It takes Slang a second, and most need only our tensors.
+            return part.text if self._needs_slangpy else ""
+        text = part.text if part.kind == "cuda header" else self.renamed(part.text)
+        return editions.without_entry_points(text)
 
     @functools.cached_property
     def _outline(self) -> Outline:
@@ -114,11 +148,17 @@ class Sources:
         own = (each for each in reached if each.file not in foreign)
         return [code_of(self._texts[each.file][each.span]) for each in own]
 
-    def tailored(self, function: str, mode: str) -> list[str] | None:
+    def with_variables(self, types: Mapping[str, str], constants: Mapping[str, str]) -> list[str]:
+        """Texts for `files`, in which those shader parameters are statics, and those constants
+        have values.
+        """
+        return variables.redeclared(self._texts, self._outline, types, constants)
+
+    def tailored(self, function: str, mode: str, texts: Sequence[str]) -> list[str] | None:
         """Other texts for `files`, or None if there is nothing to change."""
-        words = re.findall(r"\w+", function)
-        texts = editions.tailored(self._texts, self._outline, words, mode)
-        return None if texts == self._texts else texts
+        outline = self._outline if texts == self._texts else Outline(texts)
+        edited = editions.tailored(texts, outline, re.findall(r"\w+", function), mode)
+        return None if edited == texts else edited
 
     def _add(self, text: str, path: Path | None, kind: _Kind, owner: int) -> None:
         number = self._numbers[path, kind] = len(self._parts)
@@ -160,7 +200,8 @@ class Sources:
         pairs = [*zip(self._parts, texts or self._texts, strict=False)]
         # Imports and headers are shared by all functions for which they read the same.
         shared = [text for part, text in pairs if part.owner or part.kind.endswith("header")]
-        library, files = f"user{digest(self.digest, shared)[:12]}", {}
+        library, files = f"user{digest(self.module, shared)[:12]}", {}
+        imports = "import users;\n" + ("import users_resources;\n" if self.has_resources else "")
         for number, (part, own) in enumerate(pairs):
             owner = f"{library}_{part.owner}" if part.owner else name
             text = File(own.replace(_LIBRARY, library).replace(_OWNER, owner), part.origin)
@@ -170,7 +211,7 @@ class Sources:
             # The user's text is a file of its own, to keep its line numbers.
             stem = owner if part.kind == "module" else f"{owner}_{number}"
             added = "" if number else addition
-            around = f'{self._macros}#include "{stem}.text"\nimport users;\n{added}'
+            around = f'{self._macros}#include "{stem}.text"\n{imports}{added}'
             files |= {
                 f"{stem}.text": text,
                 f"{stem}.slang": File(around, f"<calls into {part.origin}>"),

@@ -10,7 +10,7 @@ from slang_inductor.functions import eager
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.toolchain import workspace
 
-MOST_LAUNCHES = 256
+_MOST_LAUNCHES = 256
 
 
 class SweepingAdapter(Adapter):
@@ -45,8 +45,10 @@ def _moved(forward: Adapter, values: Sequence[torch.Tensor]) -> dict[Slot, tuple
     return {s: tuple(own[Slot(s.leaf)].shape) if s.is_view else s.numbers.shape for s in tangents}
 
 
-def launches_needed(forward: Adapter, tensors: Sequence[torch.Tensor]) -> int:
-    return sum(map(math.prod, _moved(forward, tensors).values()))
+def can_launch(forward: Adapter, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether `by_launches` will do."""
+    launches = sum(map(math.prod, _moved(forward, tensors).values()))
+    return launches <= _MOST_LAUNCHES and not forward.signature.usage.written
 
 
 def by_launches(

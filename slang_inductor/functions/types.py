@@ -25,7 +25,7 @@ SCALARS = {
 _BITS = {"int8_t": 8, "int16_t": 16, "int": 32}
 
 
-def _dtype(scalar: str) -> "torch.dtype":
+def dtype_of(scalar: str) -> "torch.dtype":
     import torch  # Not above, because reflection builds these types in a process without it.
 
     return getattr(torch, SCALARS[scalar][0])
@@ -57,7 +57,7 @@ class Numbers:
 
     @property
     def dtype(self) -> "torch.dtype":
-        return _dtype(self.carrier)
+        return dtype_of(self.carrier)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class TensorView:
 
     @property
     def dtype(self) -> "torch.dtype":
-        return _dtype(self.element.scalar)
+        return dtype_of(self.element.scalar)
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,31 @@ class DiffView:
 
     name: str
     primal: TensorView
+
+
+@dataclass(frozen=True)
+class Resource:
+    """One of SlangPy's tensors, a texture, a buffer or a pointer. A struct is a row of scalars."""
+
+    name: str
+    family: Literal["tensor", "texture", "buffer", "bytes", "pointer"]
+    element: Numbers
+    rank: int
+    reads: bool
+    writes: bool
+    derivatives: Literal["none", "absent", "kept"] = "none"
+    """With any but the first, it is made from two views."""
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        return dtype_of(self.element.scalar)
+
+
+@dataclass(frozen=True)
+class AnyOf:
+    """An interface. The argument says which struct it is."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -103,7 +128,8 @@ class Array:
     count: int
 
 
-Type = Numbers | TensorView | DiffView | Struct | Array
+View = TensorView | DiffView | Resource
+Type = Numbers | View | AnyOf | Struct | Array
 
 
 @dataclass(frozen=True)
@@ -116,6 +142,21 @@ class Parameter:
     # Names of kernels come from the repr, and tuning records know kernels by name.
     has_default: bool = field(default=False, repr=False)
     """Even one that reflection cannot read."""
+    role: Literal["argument", "global", "thread"] = field(default="argument", repr=False)
+    """A global is assigned before the call. The last kind only says how many calls there are."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a function is called, where that is more than its declaration says."""
+
+    wrapped: Literal["", "function", "method", "constructor"] = ""
+    """Slang differentiates only a plain function with all of its arguments, so we write one."""
+    constants: tuple[tuple[str, str], ...] = ()
+    written: tuple[str, ...] = ()
+    """The labels of the views that it writes."""
+    rewritten: tuple[str, ...] = ()
+    """Those of them that it may read too."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +168,7 @@ class Signature:
     result: Parameter | None
     differentiable: bool
     is_kernel: bool
+    usage: Usage = field(default=Usage(), repr=False)
 
     @property
     def inputs(self) -> tuple[Parameter, ...]:
@@ -139,12 +181,33 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Clue:
+    """Where in an argument the value of a generic's variable shows."""
+
+    variable: str
+    parameter: str
+    kind: Literal["scalar", "size", "rank", "argument"]
+    number: int = 0
+    """The axis of a size, the dimensions that a rank leaves out, or a struct's nth argument."""
+
+
+@dataclass(frozen=True)
+class GenericFunction:
+    name: str
+    call: str
+    variables: tuple[str, ...]
+    parameters: tuple[str, ...]
+    inputs: tuple[str, ...]
+    clues: tuple[Clue, ...]
+
+
+@dataclass(frozen=True)
 class Leaf:
     """One tensor of a parameter. `path` leads to it from the parameter: `.lights[1].colour`."""
 
     parameter: Parameter
     path: str
-    type: Numbers | TensorView | DiffView
+    type: Numbers | View
     differentiable: bool
 
     @property
@@ -162,7 +225,9 @@ def leaves(parameters: tuple[Parameter, ...]) -> tuple[Leaf, ...]:
             case Array(_, element, count):
                 for at in range(count):
                     yield from walk(owner, f"{path}[{at}]", element, differentiable)
-            case _:
+            case Resource(derivatives=derivatives):
+                yield Leaf(owner, path, kind, derivatives == "kept")
+            case Numbers() | TensorView() | DiffView():
                 yield Leaf(owner, path, kind, differentiable or isinstance(kind, DiffView))
 
     return tuple(leaf for p in parameters for leaf in walk(p, "", p.type, p.differentiable))

@@ -9,6 +9,7 @@ import math;
 __include "users/attributes.slang";
 __include "users/threads.slang";
 __include "users/atomics.slang";
+__include "users/sums.slang";
 __include "users/tensor-view.slang";
 __include "users/diff-tensor-view.slang";
 __include "users/functions.slang";

@@ -14,6 +14,7 @@ from slang_inductor.toolchain import refusals, safe_cpp, slang, tall_matrices, w
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cpp_prelude.h")
+_FIBERS = Path(__file__).with_name("fibers.h")
 
 ENTRY_POINT = "run_groups"
 
@@ -25,6 +26,14 @@ extern "C" __attribute__((flatten)) void {entry}(int64_t begin, int64_t end, voi
 }}
 """
 
+_ENTRY_WITH_FIBERS = """
+extern "C" void {entry}(int64_t begin, int64_t end, void* arguments) {{
+    fibers::run({kernel}, begin, end, arguments);
+}}
+"""
+# Slang makes each `groupshared` a local of the kernel, and gives the context its address.
+_GROUP_SHARED = re.compile(rb"^( +)(?=.* (\w+);\n *\(&kernelContext_\d+\)->\w+ = &\2;)", re.M)
+
 _FLAGS = (
     *("-O3", "-march=native", "-std=c++17", "-w", "-fPIC", "-x", "c++"),
     *("-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"),
@@ -33,13 +42,14 @@ _FLAGS = (
 
 # Of a thread's usual 8 MB.
 _MOST_STACK_BYTES = 7 * 2**20
+_MOST_OF_A_FIBER = 512 * 2**10
 
 
-def _check_stack(reports: Iterable[Path]) -> None:
+def _check_stack(reports: Iterable[Path], limit: int) -> None:
     """Each line of what `-fstack-usage` writes has a function, its bytes and a remark."""
     lines = (line for report in reports for line in report.read_text().splitlines())
     size = max((int(line.split("\t")[-2]) for line in lines), default=0)
-    refusals.check_local_memory(size, _MOST_STACK_BYTES)
+    refusals.check_local_memory(size, limit)
 
 
 def _workarounds(macros: str) -> tuple[str, ...]:
@@ -86,14 +96,20 @@ class CppToolchain(Toolchain):
     def _compile(self, shader: Shader) -> bytes:
         flags = ("-target", "cpp", "-DCPU", "-DSUBGROUP_SIZE=1", *COMMON_FLAGS)
         code = tall_matrices.repaired(slang.translate(shader.source, flags))
-        entry = _ENTRY.format(entry=ENTRY_POINT, kernel=shader.name)
-        prelude, more = _PRELUDE.read_bytes(), []
+        entry, stack, prelude, more = _ENTRY, _MOST_STACK_BYTES, _PRELUDE.read_bytes(), []
+        if b"fibers::take_thread(" in code:
+            entry, stack, prelude = (
+                _ENTRY_WITH_FIBERS,
+                _MOST_OF_A_FIBER,
+                prelude + _FIBERS.read_bytes(),
+            )
+            code = _GROUP_SHARED.sub(rb"\1static thread_local ", code)
         if workspace.prepare(shader.source):
             prelude, code = safe_cpp.prelude("cpp") + prelude, safe_cpp.made_safe(code)
             more.append("-fstack-usage")
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "kernel.so"
-            source = (prelude + code).decode() + entry
+            source = (prelude + code).decode() + entry.format(entry=ENTRY_POINT, kernel=shader.name)
             self._run(*more, "-shared", "-o", str(library), source=source)
-            _check_stack(Path(folder).glob("*.su"))
+            _check_stack(Path(folder).glob("*.su"), stack)
             return library.read_bytes()

@@ -13,7 +13,8 @@ def refuse_parameters(used: Iterable[str]) -> None:
     if names := ", ".join(dict.fromkeys(RENAMED.sub("", name) for name in used)):
         raise UnsupportedError(
             f"It uses {names}. A variable of a module that is not static is a shader parameter, "
-            "and nothing sets those here. Pass it as an argument, or declare it `static const`."
+            "which a function gets from `.set`. Or pass it as an argument, or declare it "
+            "`static const`."
         )
 
 

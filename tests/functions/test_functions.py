@@ -244,8 +244,8 @@ def test_views_and_waves_get_kernels_of_their_own(target, module):
     assert_same(module.firstLane(table), table + 1 if lanes == 1 else torch.full_like(table, lanes))
     with pytest.raises(IndexError, match=r"lookUp went outside table, whose shape is \(4,\)"):
         target.load(SOURCE, debug=True).lookUp(table, at)
-    with pytest.raises(si.SlangError, match="scribble writes to table"):
-        module.scribble(table, at)
+    module.scribble(table, at)
+    assert table.tolist() == [1, 2, 4, 1]
 
 
 def test_a_kernel_of_its_own_follows_the_graph_to_vulkan(vulkan):

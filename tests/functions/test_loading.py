@@ -120,8 +120,8 @@ def test_an_error_shows_the_users_file_and_line(tmp_path):
         (lambda: si.load_source("", defines=["A"]), "defines is a dict"),
         (lambda: si.load_source("", include_paths=[5]), "include_paths is a list of folders"),
         (lambda: si.load_source("", extraSlangFlags="-DA"), "flags are a list of strings"),
-        (lambda: si.load_source("int f(int x, bool b = true) { return x; }").f(1), "b.*default"),
-        (lambda: si.load_source("float f(Texture2D t) { return 0; }").f(1), "no tensor stands for"),
+        (lambda: si.load_source("int f(int2 v = 1, int x = 1) { return x; }").f(x=1), "v.*default"),
+        (lambda: si.load_source("float f(TextureCube t) { return 0; }").f(1), "no tensor stands"),
         (lambda: si.load_source("int f<let N : int>(int x) { return N; }").f(1), "is generic"),
         (
             lambda: si.load_source("int f(int x) { return x; }", target="cuda").f(

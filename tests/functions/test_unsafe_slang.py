@@ -7,7 +7,7 @@ import torch
 from support import absent, assert_same, every_pair
 
 import slang_inductor as si
-from slang_inductor.functions import entries, ops
+from slang_inductor.functions import ops, pointwise
 from slang_inductor.toolchain import isolation, safe_spirv
 from slang_inductor.toolchain.cuda import CudaToolchain
 
@@ -200,12 +200,14 @@ def test_the_edits_compile_for_cuda(cpu):
     module = cpu.load(SOURCE)
 
     def build(function):
-        return toolchain.build(entries.for_points(function._overloads[0].adapter, 1, False, False))
+        return toolchain.build(
+            pointwise.for_points(function._overloads[0].adapter, 1, False, False)
+        )
 
     assert all(build(f).startswith(b"\x7fELF") for f in (module.divide, module.pick, module.count))
     product = cpu.load("[Differentiable] double f(float2 v, double y) { return v.x * v.y / y; }").f
     product((1, 2), 3)
-    sweeps = entries.for_points(ops.guards[product.op].sweeps, 1, False, False)
+    sweeps = pointwise.for_points(ops.guards[product.op].sweeps, 1, False, False)
     assert toolchain.build(sweeps).startswith(b"\x7fELF")
     with pytest.raises(si.SlangError, match="uses gain"):
         build(module.gained)

@@ -180,12 +180,8 @@ def test_waves_and_barriers(target, module):
     with target.launching():
         module.waves(data, total).launchRaw((64, 1, 1), (1, 1, 1))
     assert total == data.sum()
-    if target.name == "cpu":
-        with pytest.raises(si.SlangError, match="barrier cannot run on the cpu target"):
-            module.reverse(data).launchRaw((48, 1, 1), (1, 1, 1))
-    else:
-        module.reverse(data).launchRaw((48, 1, 1), (1, 1, 1))
-        assert_same(data, torch.arange(48.0).flip(0))
+    module.reverse(data).launchRaw((48, 1, 1), (1, 1, 1))
+    assert_same(data, torch.arange(48.0).flip(0))
 
 
 def test_debug_reports_an_access_outside_a_view(target):

@@ -11,23 +11,18 @@ from torch._inductor import ir, lowering
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V, ops
 
+from slang_inductor.functions import in_place, rehearsal
 from slang_inductor.functions import ops as user_ops
-from slang_inductor.functions import rehearsal
 from slang_inductor.functions.access import threads_talk
 from slang_inductor.functions.adapters import Adapter
 from slang_inductor.lowering import context
 from slang_inductor.lowering.context import CallSite, Request
 
-# A kernel spells out each component, so its text and its time to compile grow with them.
-_MOST_COMPONENTS = 64
-_MOST_IN_ALL = 512
-
 
 def _why_not_inlined(adapter: Adapter) -> str | None:
     if adapter.views:
         return "it indexes whole tensors"
-    counts = [slot.width for slot in (*adapter.operands, *adapter.results)]
-    if max(counts) > _MOST_COMPONENTS or sum(counts) > _MOST_IN_ALL:
+    if adapter.is_wide:
         return "it has too many components to inline"
     return "its threads work together" if threads_talk(adapter) else None
 
@@ -58,7 +53,8 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     compilation, adapter = context.current(), user_ops.adapters.get(target)
     if kwargs.get("debug"):
         V.graph.disable_cudagraphs_reason = "a Slang module's debug option waits for each launch"
-    reason = _why_not_inlined(adapter) if adapter else "it has a grid of its own"
+    other = "it writes in place" if target is in_place.op else "it has a grid of its own"
+    reason = _why_not_inlined(adapter) if adapter else other
     if adapter is None or reason:
         compilation.fallback_reasons[target] = f"a Slang kernel of its own: {reason}"
         return None

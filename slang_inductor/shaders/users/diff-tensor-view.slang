@@ -35,6 +35,13 @@ enum Action { Read, Write, Add, Take }
 T act<T : REAL, let N : int, let What : Action>(si_TensorView<T> view, vector<uint, N> i, T value)
 {
     if (What == Action.Read) return view.read(listed(i));
+    if (What == Action.Add && T is float)
+    {
+        uint64_t place;
+        let inside = view.view.find(listed(i), 4, true, place);
+        accumulate_(inside ? place : 0, __realCast<float>(value));
+        return value;
+    }
     if (What == Action.Add) return view.atomically<N, Update.Add>(i, value);
     if (What == Action.Take) return view.atomically<N, Update.Exchange>(i, value);
     view.write(listed(i), value);

@@ -3,12 +3,15 @@ implementing users;
 
 static const int MOST_DIMENSIONS = 5;
 
+// A kernel whose faults nobody reads may say so. A store beside each load hampers the optimiser.
+public extern static const bool REPORTS_FAULTS_ = true;
+
 #ifdef ANALYSIS
 // `functions/access.py` follows the address alone. The optimiser's time grows with every field.
 public struct View_
 {
-    uint64_t address;
-    uint64_t spare;
+    public uint64_t address;
+    public uint64_t spare;
 
     public __init(uint64_t address, uint64_t spare, uint64_t words[7])
     {
@@ -19,8 +22,10 @@ public struct View_
     uint unknown() { return WaveReadLaneFirst(uint(spare)); }
     property uint dimensions { get { return unknown(); } }
     property uint elementBytes { get { return unknown(); } }
-    uint size(uint i) { return unknown(); }
-    uint stride(uint i) { return unknown(); }
+    public property uint number { get { return 0; } }
+    public property bool writable { get { return true; } }
+    public uint size(uint i) { return unknown(); }
+    public uint stride(uint i) { return unknown(); }
 
     bool find<let N : int>(uint index[N], uint size, bool writes, out uint64_t place)
     {
@@ -33,16 +38,16 @@ public struct View_
 // `functions/views.py` packs the words that describe one.
 public struct View_
 {
-    uint64_t address;
+    public uint64_t address;
     uint64_t bytes;
     // Its first word gets `number` after an access outside the view. The rest is never read back.
-    uint64_t spare;
+    public uint64_t spare;
     uint sizes[MOST_DIMENSIONS];
     uint strides[MOST_DIMENSIONS];  // In bytes.
     uint dimensions;
     uint elementBytes;
-    uint number;
-    bool writable;
+    public uint number;
+    public bool writable;
 
     public __init(uint64_t address, uint64_t spare, uint64_t words[7])
     {
@@ -71,15 +76,18 @@ public struct View_
         }
         inside = inside && offset + size <= bytes;
         // A missing gradient is a view with no number, and using it is no fault.
-        if (!inside && number != 0) *(uint*)spare = number;
+        if (REPORTS_FAULTS_ && !inside && number != 0) *(uint*)spare = number;
         place = address + offset;
         return inside;
     }
 
-    uint size(uint i) { return sizes[i]; }
-    uint stride(uint i) { return strides[i]; }
+    public uint size(uint i) { return sizes[i]; }
+    public uint stride(uint i) { return strides[i]; }
 }
 #endif
+
+// It has no elements, and using it is no fault.
+public View_ absentView_(uint64_t spare) { return View_(spare, spare, { 0, 0, 0, 0, 0, 0, 0 }); }
 
 uint[N] listed<let N : int>(vector<uint, N> index)
 {

@@ -53,12 +53,9 @@ public T si_cpu_WaveShuffle<T>(T value, int lane) { return value; }
 public T si_cpu_WavePrefixSum<T : IArithmetic>(T value) { return T(0); }
 public T si_cpu_WavePrefixProduct<T : IArithmetic>(T value) { return T(1); }
 
-#define BARRIER(name) \
-    public void name() \
-    { \
-        static_assert(false, "A barrier cannot run on the cpu target, where the threads of a " \
-            "block run one after another. Use the target 'vulkan' or 'cuda'."); \
-    }
+// `toolchain/fibers.h` has these two.
+public bool takeThread_(uint count, out uint thread) { __intrinsic_asm "fibers::take_thread($0, $1)"; }
+#define BARRIER(name) public void name() { __intrinsic_asm "fibers::wait_at_barrier()"; }
 
 BARRIER(si_cpu_GroupMemoryBarrierWithGroupSync)
 BARRIER(si_cpu_DeviceMemoryBarrierWithGroupSync)
