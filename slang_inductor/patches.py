@@ -176,6 +176,11 @@ CONNECTIONS = [
         "Compiled autograd hands saved tensors to a graph of its own, under any backend.",
         when=always,
     ),
+    _patch(
+        "torch._inductor.lowering:use_scatter_fallback",
+        hooks.leaves_scatter,
+        "On a GPU it sends bools and int64 to ATen for want of atomics, even if nothing is added.",
+    ),
 ]
 
 

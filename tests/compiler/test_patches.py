@@ -42,7 +42,8 @@ def test_torch_calls_every_patch():
             table[:] = map(counted, table)
 
         def fn(x, y):
-            return torch.nn.functional.pad(x.t() + torch.arange(9) * 2, (0, 3)) @ y
+            shift = torch.zeros(9).scatter(0, torch.arange(9), x[:, 0])
+            return torch.nn.functional.pad(x.t() + shift + torch.arange(9) * 2, (0, 3)) @ y
 
         loss = torch.compile(fn, backend="slang", options={"target": "vulkan"})
         x, y = torch.ones(9, 8, requires_grad=True), torch.ones(12, 8)

@@ -102,6 +102,11 @@ def lower_call(original: Original, graph: GraphLowering, op: Any, args: Any, kwa
     return original(graph, op, args, kwargs) if ours is None else ours
 
 
+def leaves_scatter(original: Original, op: Any, reduction: str | None, *operands: Any) -> Any:
+    *dtypes, device, is_tensor = operands
+    return original(op, reduction, *dtypes, device if reduction else "cpu", is_tensor)
+
+
 def fix_strides(original: Original, view: ir.ReinterpretView) -> None:
     original(view)
     if isinstance(layout := getattr(buffer := contents(view), "layout", None), ir.FlexibleLayout):
