@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._inductor.exc import InductorError
 
 from bench.harness import timing
 from bench.harness.settings import Figures
@@ -59,10 +60,13 @@ def _is_sorted(logits: Tensor, result: Any) -> bool:
     return all(map(torch.equal, result, _sort(logits)))
 
 
-def _top_p_by_mask(logits: Tensor) -> Tensor:
+def _top_p_by_mask(logits: Tensor, breaks: bool = False) -> Tensor:
     """As Transformers does it: the tail is masked where it lies."""
     ordered, places = logits.sort()
-    is_tail = ordered.softmax(-1, dtype=torch.float32).cumsum(-1) <= 1 - _TOP_P
+    probabilities = ordered.softmax(-1, dtype=torch.float32)
+    if breaks:
+        torch._dynamo.graph_break()
+    is_tail = probabilities.cumsum(-1) <= 1 - _TOP_P
     is_tail[..., -1:] = False
     kept = logits.masked_fill(is_tail.scatter(-1, places, is_tail), -torch.inf)
     return kept.softmax(-1, dtype=torch.float32).multinomial(1)
@@ -116,12 +120,19 @@ def prepared(name: str) -> dict[str, Callable[[], Any]]:
     """A call for each compiler, which has given a right result."""
     case, calls = CASES[name], {}
     logits = case.logits()
-    torch.compiler.reset()
     for compiler, how in COMPILERS.items():
         compiled = torch.compile(case.function, dynamic=False, fullgraph=True, **how)
         calls[compiler] = functools.partial(compiled, logits)
         with observing(Collector()) as collector:
-            result = calls[compiler]()
+            try:
+                result = calls[compiler]()
+            except InductorError:
+                if how or case.function is not _top_p_by_mask:
+                    raise
+                print(f"{name}: Inductor cannot compile it whole, and gets a break before cumsum")
+                compiled = torch.compile(case.function, dynamic=False)
+                calls[compiler] = functools.partial(compiled, logits, breaks=True)
+                result = calls[compiler]()
         if not case.is_right(logits, result):
             sys.exit(f"{name}: {compiler} gave a wrong result")
         if how and not any("items" in each.schedule for each in collector.report.kernels):
@@ -155,6 +166,7 @@ def main() -> None:
     print(f"{'µs':31} GPU: Inductor {'cuda':>13} {'Vulkan':>13} wall: Ind. {'cuda':>12}")
     for name in CASES:
         if re.search("".join(sys.argv[1:]), name):
+            torch.compiler.reset()
             print(measured(name, prepared(name)), flush=True)
 
 

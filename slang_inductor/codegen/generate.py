@@ -120,9 +120,13 @@ def _generate_sort(
 ) -> ScheduledKernel:
     schedule.check_sizes(bounds := SortBounds.of(kernel, sizes), device)
     plan, dispatches = SortPlan(kernel, schedule, bounds), []
-    for step in plan.steps:
-        shader, groups = SortPrinter(step, bounds, sizes, device).print()
-        dispatches.append(Dispatch(shader, verified(step.kernel), groups))
+    for piece, own in plan.steps:
+        if own:
+            shader, groups = SortPrinter(verified(piece), own, bounds, sizes, device).print()
+            dispatches.append(Dispatch(shader, piece, groups))
+        else:
+            rows = heuristics.choose(piece, sizes, device, may_split=False)
+            dispatches += generate(piece, sizes, device, schedule=rows).dispatches
     return ScheduledKernel(schedule, tuple(dispatches), tuple(plan.scratch))
 
 

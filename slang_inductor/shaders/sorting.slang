@@ -4,8 +4,8 @@
 // | Method  | For                   | Does                                                       |
 // |---------|-----------------------|------------------------------------------------------------|
 // | Network | Rows that fit a group | A bitonic sort in shared memory                            |
-// | Select  | A few of a long row   | Keeps the first few of each part, until one part is left   |
-// | Radix   | Any others            | Counts a digit in each part, and then moves the items by it |
+// | Select  | A few of a long row   | Keeps the first few of each tile, until one tile is left   |
+// | Radix   | Any others            | Counts a digit in each tile, and moves the items by it     |
 module sorting;
 
 import group;

@@ -105,7 +105,17 @@ def _schedule(fields: dict[str, Any]) -> AnySchedule:
     schedule = kind(**fields | axes)
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
-        if name in ("peeled", "prefetches", "staged", "chained", "cooperative", "lean", "selects"):
+        if name in (
+            "peeled",
+            "prefetches",
+            "staged",
+            "chained",
+            "cooperative",
+            "lean",
+            "radix",
+            "selects",
+            "scanned",
+        ):
             fits = type(value) is bool
         elif name not in ("x_axes", "r_axes", "lanes_along"):
             fits = value is None or (

@@ -86,7 +86,7 @@ def test_long_rows_with_changing_sizes(gpu):
 
 def test_many_of_long_columns_without_subgroups(altered):
     target = altered(subgroup_size=1)
-    check(target, awkward(5000, 2, dtype=torch.int8), "radix", dim=0, k=3000, descending=False)
+    check(target, awkward(9000, 2, dtype=torch.int8), "scanned", dim=0, k=3000, descending=False)
 
 
 def test_gradients_and_results_that_go_unused(gpu):

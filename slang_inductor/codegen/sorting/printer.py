@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from slang_inductor.codegen.arguments import arguments_of
 from slang_inductor.codegen.counts import power_above
 from slang_inductor.codegen.printing.body import Cursor, Wanted
-from slang_inductor.codegen.printing.expressions import value_type
+from slang_inductor.codegen.printing.expressions import literal, value_type
 from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.codegen.sorting.schedule import SortBounds
-from slang_inductor.codegen.sorting.steps import SortStep
+from slang_inductor.codegen.sorting.schedule import SortBounds, Sorting
 from slang_inductor.codegen.tiles.accessors import Accessors, TileGeometry
 from slang_inductor.codegen.tiles.printer import generic
 from slang_inductor.description import Description
-from slang_inductor.ir import Facts, Field, Index, dtype_of
+from slang_inductor.ir import DType, Facts, Field, Index, Kernel, dtype_of
 from slang_inductor.ir.index import call
 
 
@@ -21,9 +20,14 @@ class SortPrinter:
     """The Slang keeps every coordinate within its bounds, so no access has a guard."""
 
     def __init__(
-        self, step: SortStep, bounds: SortBounds, sizes: Facts, device: Description
+        self,
+        kernel: Kernel,
+        schedule: Sorting,
+        bounds: SortBounds,
+        sizes: Facts,
+        device: Description,
     ) -> None:
-        self._kernel, self._schedule = kernel, _ = step
+        self._kernel, self._schedule = kernel, schedule
         assert kernel.algorithm is not None
         self._node, self._bounds, self._device = kernel.algorithm, bounds, device
         self._geometry = TileGeometry(kernel, sizes, device, frozenset(), {})
@@ -69,19 +73,20 @@ class SortPrinter:
         schedule, bounds, [step] = self._schedule, self._bounds, self._node.options
         shape = self._key, schedule.threads, schedule.items
         length = self._geometry.size("position")
-        rows = self._kernel.rows * call("min", length, 1)
         if step == "network":
             together = schedule.tile // max(power_above(bounds.length), min(schedule.items, 8))
             function = f"{generic('Network', *shape, together)}.run"
-            return function, rows.ceil_div(together), "int(group)"
+            groups = (self._kernel.rows * call("min", length, 1)).ceil_div(together)
+            return function, groups, "int(group)"
         if step == "select":
             function = f"{generic('Select', *shape, bounds.ranks, schedule.capacity(bounds))}.run"
-            parts = length.ceil_div(schedule.tile)
         else:
-            function = f"{generic('Radix', *shape, schedule.parts)}.{step}"
-            parts = Index.of(schedule.parts or 1)
-        count = f"uint({self._body.index(parts)})"
-        return function, rows * parts, f"int(group / {count}), int(group % {count})"
+            function = f"{generic('Radix', *shape, literal(DType.BOOL, schedule.scanned))}.{step}"
+        tiles = length.ceil_div(schedule.tile)
+        groups, count = self._kernel.rows * tiles, f"uint({self._body.index(tiles)})"
+        # Counting runs backwards, to start on what is still in the cache, and end on what is next.
+        own = f"(uint({self._body.index(groups - 1)}) - group)" if step == "count" else "group"
+        return function, groups, f"int({own} / {count}), int({own} % {count})"
 
     def _cursor(self, results: Sequence[str] = ()) -> Cursor:
         """`results` is the text of each of the step's."""
@@ -126,7 +131,7 @@ class SortPrinter:
 
         with (
             self._accessors.struct("Counts", "ICountsIn"),
-            self._accessors.method("uint load", ("row", "slot")),
+            self._accessors.method("uint load", ("row", "tile", "digit")),
         ):
             self._body.print(self._cursor(), Wanted([count], each_lane=[give]))
         return "Counts"
@@ -134,7 +139,7 @@ class SortPrinter:
     def _print_counts_out(self) -> str:
         with (
             self._accessors.struct("Counts", "ICountsOut"),
-            self._accessors.method("void store", ("row", "slot"), ", uint count"),
+            self._accessors.method("void store", ("row", "tile", "digit"), ", uint count"),
         ):
             self._body.print(self._cursor(["count"]), Wanted(effects=self._kernel.effects))
         return "Counts"

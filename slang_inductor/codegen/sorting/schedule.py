@@ -14,39 +14,38 @@ from slang_inductor.ir import Facts, Kernel, dtype_of, range_of
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
 _MOST_ITEMS = 32
-_MOST_PARTS = 512
 _LARGEST_TILE = 4096
 # Up to this length, sorting a whole row takes no longer than selecting from it.
 _SHORT_ROW = 256
-_GROUPS_FOR_A_PROCESSOR = 8
 
 
 @dataclass(frozen=True)
 class Sorting:
     """A group holds a tile, of which each of its `threads` has so many `items`.
 
-    >>> str(Sorting(256, 16, parts=8)), str(Sorting(128, 8))
-    ('radix sort, 256 threads of 16 items, 8 parts', 'sorting network, 128 threads of 8 items')
+    >>> str(Sorting(256, 16, radix=True)), str(Sorting(128, 8))
+    ('radix sort, 256 threads of 16 items', 'sorting network, 128 threads of 8 items')
     """
 
     threads: int
     items: int
-    parts: int | None = None
-    """Makes it a radix sort, in which at most so many groups share a row."""
+    radix: bool = False
     selects: bool = False
-    """Makes it a selection. With neither, it is a network, and a row must fit in a tile."""
+    """With neither of these it is a network, and a row must fit in a tile."""
+    scanned: bool = False
+    """Whether a helper sums a radix sort's counts. Otherwise each group sums all its row's."""
 
     def __str__(self) -> str:
-        method = "radix sort" if self.parts else "selection" if self.selects else "sorting network"
-        parts = f", {self.parts} parts" if self.parts else ""
-        return f"{method}, {self.threads} threads of {self.items} items{parts}"
+        method = "radix sort" if self.radix else "selection" if self.selects else "sorting network"
+        counts = ", scanned counts" if self.scanned else ""
+        return f"{method}, {self.threads} threads of {self.items} items{counts}"
 
     def __post_init__(self) -> None:
-        counts = self.threads, self.items, 1 if self.parts is None else self.parts
+        counts = self.threads, self.items
         self.require(all(n > 0 and n & (n - 1) == 0 for n in counts), "counts are powers of two")
         self.require(2 <= self.items <= _MOST_ITEMS, f"a thread has 2 to {_MOST_ITEMS} items")
-        self.require(not (self.parts and self.selects), "it has one method")
-        self.require(counts[2] <= _MOST_PARTS, f"a row has at most {_MOST_PARTS} parts")
+        self.require(not (self.radix and self.selects), "it has one method")
+        self.require(self.radix or not self.scanned, "only a radix sort has counts")
 
     def require(self, condition: bool, rule: str) -> None:
         if not condition:
@@ -63,12 +62,12 @@ class Sorting:
             self.threads >= 8 and device.is_whole_subgroups(self.threads),
             "a group is whole subgroups, of at least 8 threads and within the device's limit",
         )
-        self.require(not self.parts or self.threads <= DIGITS, "each thread has a digit")
+        self.require(not self.radix or self.threads <= DIGITS, "each thread has a digit")
 
     def check_sizes(self, bounds: "SortBounds", device: Description) -> None:
         if self.selects:
             self.require(bounds.ranks <= self.threads, "there is a thread for each rank")
-        elif not self.parts:
+        elif not self.radix:
             self.require(bounds.length <= self.tile, "a row fits in a tile")
         self.require(self.shared_bytes(bounds, device) <= device.shared_bytes, "shared memory fits")
 
@@ -81,7 +80,7 @@ class Sorting:
     def shared_bytes(self, bounds: "SortBounds", device: Description) -> int:
         """As the Slang lays it out."""
         subgroups = self.threads // device.subgroup_size
-        words = (subgroups + 1) * DIGITS + subgroups if self.parts else int(self.selects)
+        words = (subgroups + 1) * DIGITS + subgroups if self.radix else int(self.selects)
         return self.capacity(bounds) * (bounds.key_bytes + 4) + 4 * words
 
 
@@ -141,7 +140,8 @@ def _selections(bounds: SortBounds, device: Description) -> Iterator[dict]:
     """With twice as many threads as ranks, few items pass the bound that are not wanted."""
     fewest = max(power_above(2 * bounds.ranks), device.subgroup_size, 32)
     tile = min(power_above(bounds.length), _LARGEST_TILE)
-    for items in (16, 8, 32, 4):
+    has_registers = bounds.key_bytes == 4 and device.thread_registers > 128
+    for items in (32, 16, 8, 4) if has_registers else (16, 8, 4):
         threads = max(fewest, tile // items)
         for most in (items, items // 2):
             held = max(min(most, tile // threads), 2)
@@ -149,14 +149,15 @@ def _selections(bounds: SortBounds, device: Description) -> Iterator[dict]:
 
 
 def _radix_sorts(bounds: SortBounds, device: Description) -> Iterator[dict]:
-    """Each subgroup has a table in shared memory, and each group reads all its row's counts."""
+    """Each subgroup has a table in shared memory. In a small sort, a dispatch costs more than
+    reading many counts does.
+    """
     threads = min(8 * device.subgroup_size, DIGITS, device.max_threads)
-    wanted = power_below(ceil_div(_GROUPS_FOR_A_PROCESSOR * device.processors, bounds.rows))
     is_small = bounds.rows * bounds.length <= _LARGEST_TILE * device.processors
     for items in (8, 4, 16, 2) if is_small else (16, 8, 4, 2):
-        tiles = power_above(ceil_div(bounds.length, threads * items))
-        for parts in (wanted, wanted // 2 or 1, wanted * 2):
-            yield {"threads": threads, "items": items, "parts": min(parts, tiles, _MOST_PARTS)}
+        is_long = bounds.length > threads * items * (128 if is_small else 32)
+        for scanned in (True,) if is_long else (False, True):
+            yield {"threads": threads, "items": items, "radix": True, "scanned": scanned}
 
 
 def for_length(schedule: Sorting, length: int) -> Sorting:

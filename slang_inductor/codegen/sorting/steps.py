@@ -7,8 +7,8 @@ key and the position at each rank. A step is a sort too, with its name for an op
 | step    | further operands  | results                                                    |
 |---------|-------------------|------------------------------------------------------------|
 | network |                   | the same                                                   |
-| select  | position          | the first few of each part, one part after another         |
-| count   |                   | how many keys of each part end in each digit, by `slot`    |
+| select  | position          | the first few of each tile, one tile after another         |
+| count   |                   | how many keys of each `tile` end in each `digit`           |
 | move    | position, count   | all items, in the order of their keys' lowest digit        |
 """
 
@@ -26,12 +26,35 @@ from slang_inductor.codegen.sorting.schedule import (
     Sorting,
     for_length,
 )
-from slang_inductor.ir import Algorithm, Axis, DType, Index, Kernel, Load, Rewriter, Scope, dtype_of
+from slang_inductor.ir import (
+    Algorithm,
+    Apply,
+    Axis,
+    Builder,
+    Combiner,
+    DType,
+    Index,
+    Kernel,
+    Rewriter,
+    Scalar,
+    Scan,
+    Scope,
+    dtype_of,
+)
 
 
 class SortStep(NamedTuple):
     kernel: Kernel
-    schedule: Sorting
+    schedule: Sorting | None
+    """A helper has none, and is an ordinary kernel."""
+
+
+class _Table(NamedTuple):
+    """A count for each row, tile and digit."""
+
+    buffer: Scratch
+    axes: tuple[Axis, Axis]
+    place: Index
 
 
 class _Items(NamedTuple):
@@ -51,12 +74,12 @@ class SortPlan:
         self._bits = int(node.options[0].removesuffix(" bits"))
         self.steps: list[SortStep] = []
         given, wanted = (_Items((), axis.size) for axis in node.axes)
-        if schedule.parts:
+        if schedule.radix:
             self._plan_radix(schedule, given, wanted)
         elif schedule.selects:
             self._plan_selection(schedule, bounds, given, wanted)
         else:
-            self._add("network", schedule, given, wanted)
+            self._add_sort("network", schedule, given, wanted)
         self.scratch = self._split.scratch
 
     def _allocate(self, length: Index) -> _Items:
@@ -69,45 +92,74 @@ class SortPlan:
         longest = bounds.length
         while longest > schedule.tile:
             kept = self._allocate(source.length.ceil_div(schedule.tile) * bounds.ranks)
-            self._add("select", schedule, source, kept)
+            self._add_sort("select", schedule, source, kept)
             source, longest = kept, ceil_div(longest, schedule.tile) * bounds.ranks
-        self._add("select", for_length(schedule, longest), source, wanted)
+        self._add_sort("select", for_length(schedule, longest), source, wanted)
 
     def _plan_radix(self, schedule: Sorting, source: _Items, wanted: _Items) -> None:
-        passes, slots = self._bits // DIGIT_BITS, Index.of((schedule.parts or 1) * DIGITS)
-        counts = _Items(self._split.allocate([DType.UINT32], self._flat.rows * slots), slots)
+        passes, tiles = self._bits // DIGIT_BITS, source.length.ceil_div(schedule.tile)
+        counts = self._table(tiles, schedule.scanned)
+        sums = self._table(tiles, schedule.scanned) if schedule.scanned else counts
         sides = [self._allocate(source.length) for _ in range(min(passes - 1, 2))]
         for target in (*(sides[at % 2] for at in range(passes - 1)), wanted):
-            self._add("count", schedule, source, counts)
-            self._add("move", schedule, source, target, counts)
+            self._add_count(schedule, source, counts)
+            if schedule.scanned:
+                self._add_scan(counts, sums)
+            self._add_sort("move", schedule, source, target, sums)
             source = target
 
-    def _add(
+    def _table(self, tiles: Index, is_scanned: bool) -> _Table:
+        """A scan runs along the tiles, and a group reads along the digits."""
+        axes = Axis("tile", tiles), Axis("digit", Index.of(DIGITS))
+        outer, inner = axes[::-1] if is_scanned else axes
+        [buffer] = self._split.allocate([DType.UINT32], self._flat.rows * tiles * DIGITS)
+        place = (Index.of("row") * outer.size + outer.name) * inner.size + inner.name
+        return _Table(buffer, axes, place)
+
+    def _operands(self, new: Rewriter, source: _Items) -> dict[str, int]:
+        if not source.buffers:
+            return {"key": new.copy(self._node["key"])}
+        place = Index.of("row") * source.length + "position"
+        return dict(zip(("key", "position"), scratch.load(new, source.buffers, place), strict=True))
+
+    def _add_count(self, schedule: Sorting, source: _Items, counts: _Table) -> None:
+        new, axes = Rewriter(self._flat), (Axis("position", source.length), *counts.axes)
+        key = self._operands(new, source)["key"]
+        state = new.add(Algorithm("sort", ("key",), (key,), ("count",), axes))
+        count = new.field(state, DType.UINT32)
+        scratch.store(new, [counts.buffer], counts.place, [count], Scope.ELEMENT)
+        kernel = new.finish(f"{self._flat.name}_count", self._flat.parallel, ())
+        self.steps.append(SortStep(kernel, schedule))
+
+    def _add_scan(self, counts: _Table, sums: _Table) -> None:
+        new, dtype, (tile, digit) = Builder(), DType.UINT32, counts.axes
+        sides = Scalar(dtype, "earlier0"), Scalar(dtype, "later0")
+        adding = Combiner((*sides, Apply(dtype, "add", (0, 1))), (2,))
+        own = scratch.load(new, [counts.buffer], counts.place)
+        running = new.fields(Scan((dtype,), adding, own))
+        scratch.store(new, [sums.buffer], sums.place, running, Scope.ELEMENT)
+        kernel = new.finish(f"{self._flat.name}_scan", (*self._flat.parallel, digit), [tile])
+        self.steps.append(SortStep(kernel, None))
+
+    def _add_sort(
         self,
         step: str,
         schedule: Sorting,
         source: _Items,
         target: _Items,
-        counts: _Items | None = None,
+        counts: _Table | None = None,
     ) -> None:
-        flat, row = self._flat, Index.of("row")
-        new = Rewriter(flat)
-        loaded = scratch.load(new, source.buffers, row * source.length + "position")
-        roles = ["key"] if step == "count" else ["key", "position"]
-        operands = dict(zip(roles, loaded or [new.copy(self._node["key"])], strict=False))
-        along = Axis("slot" if step == "count" else "rank", target.length)
-        axes = [Axis("position", source.length), along]
+        flat, new = self._flat, Rewriter(self._flat)
+        operands = self._operands(new, source)
+        axes = [Axis("position", source.length), Axis("rank", target.length)]
         if counts:
-            [table], place = counts.buffers, row * counts.length + "slot"
-            operands["count"] = new.add(Load(table.dtype, table.name, place))
-            axes.append(Axis("slot", counts.length))
+            [operands["count"]] = scratch.load(new, [counts.buffer], counts.place)
+            axes += counts.axes
         state = new.add(Algorithm("sort", (*operands,), (*operands.values(),), (step,), (*axes,)))
-        dtypes = [DType.UINT32] if step == "count" else [self._key_dtype, DType.UINT32]
-        results = [new.field(state, dtype, at) for at, dtype in enumerate(dtypes)]
-        if step == "move":
-            results[0] = self._rotated(new, results[0])
+        key, position = new.field(state, self._key_dtype), new.field(state, DType.UINT32, 1)
+        results = self._rotated(new, key) if step == "move" else key, position
         if target.buffers:
-            place = row * target.length + along.name
+            place = Index.of("row") * target.length + "rank"
             scratch.store(new, target.buffers, place, results, Scope.ELEMENT)
         else:
             new.replace_state(flat.values.index(self._node), results)

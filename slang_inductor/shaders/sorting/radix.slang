@@ -1,13 +1,15 @@
-// One pass of a radix sort: a stable sort by the keys' lowest 8 bits, in two dispatches. A row has
-// `Parts` parts of whole tiles, and a group goes through the tiles of one part in turn.
+// One pass of a radix sort: a stable sort by the keys' lowest 8 bits. One dispatch counts the
+// digits of each tile of a row, and another moves the tile's items to their ranks.
+//
+// A group has only one tile, so that neighbouring tiles are stored at about the same time. Their
+// short runs then meet in the cache, and do not reach memory as parts of a line.
 
 static const int DIGIT_BITS = 8;
 static const int DIGITS = 1 << DIGIT_BITS;
 static const int SUBGROUP = SUBGROUP_SIZE;
 
-// A row's table has a slot for each part and digit.
-public interface ICountsOut { void store(int row, int slot, uint count); }
-public interface ICountsIn { uint load(int row, int slot); }
+public interface ICountsOut { void store(int row, int tile, int digit, uint count); }
+public interface ICountsIn { uint load(int row, int tile, int digit); }
 
 int digitOf<Key : IInt>(Key key) { return (key & Key(DIGITS - 1)).toInt(); }
 
@@ -82,41 +84,32 @@ struct Tallies<let N : int>
 // For each digit, how far its items move from their slots in the tile.
 static groupshared uint moves[DIGITS];
 
-public struct Radix<Key : IInt, let Threads : int, let Items : int, let Parts : int>
+// With `Scanned`, each count that is loaded includes those of the row's earlier tiles.
+public struct Radix<Key : IInt, let Threads : int, let Items : int, let Scanned : bool>
 {
     static const int TILE = Threads * Items;
     static const int SUBGROUPS = Threads / SUBGROUP;
     // Each thread looks after so many neighbouring digits.
     static const int OWN = DIGITS / Threads;
-    static const int PARTS_AT_ONCE = Parts * OWN <= 32 ? Parts : 32 / OWN;
+    static const int TILES_AT_ONCE = OWN == 1 ? 32 : 1;
     typealias Tile = Shelf<Key, TILE>;
     typealias Places = Tallies<SUBGROUPS * DIGITS>;
 
-    static int partLength(int length) { return ((length - 1) / (Parts * TILE) + 1) * TILE; }
-
     // Padding counts too. It is last of all, so it changes no rank.
     public static void count<Rows : IRows<Key>, Counts : ICountsOut>(
-        Rows source, Counts counts, int row, int part)
+        Rows source, Counts counts, int row, int tile)
     {
         typealias Seen = Tallies<DIGITS>;
         let thread = threadIndex();
-        let length = partLength(source.length());
-        let stop = integer.minimum((part + 1) * length, source.length());
+        let first = tile * TILE + thread;
+        let items = loadSpaced<Key, Rows, Items, Threads>(source, row, first, (tile + 1) * TILE);
         [unroll] for (int i = 0; i < OWN; i++) Seen.slots[i * Threads + thread] = 0;
         GroupMemoryBarrierWithGroupSync();
-        for (int start = part * length; start < stop; start += TILE)
-        {
-            let first = start + thread;
-            let items = loadSpaced<Key, Rows, Items, Threads>(source, row, first, start + TILE);
-            [unroll] for (int i = 0; i < Items; i++)
-                InterlockedAdd(Seen.slots[digitOf(items[i].key)], 1u);
-        }
+        [unroll] for (int i = 0; i < Items; i++)
+            InterlockedAdd(Seen.slots[digitOf(items[i].key)], 1u);
         GroupMemoryBarrierWithGroupSync();
         [unroll] for (int i = 0; i < OWN; i++)
-        {
-            let digit = i * Threads + thread;
-            counts.store(row, part * DIGITS + digit, Seen.slots[digit]);
-        }
+            counts.store(row, tile, i * Threads + thread, Seen.slots[i * Threads + thread]);
     }
 
     // For each of the thread's digits, the sum over all lower ones.
@@ -131,43 +124,43 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Parts : 
         return before;
     }
 
-    // For each of the thread's digits, the rank of the part's first item with it.
-    static uint[OWN] firstRanks<Counts : ICountsIn>(Counts counts, int row, int part, int thread)
+    // For each of the thread's digits, the rank of the tile's first item with it.
+    static uint[OWN] firstRanks<Counts : ICountsIn>(
+        Counts counts, int row, int tile, int tiles, int thread)
     {
         uint all[OWN];
         uint earlier[OWN];
-        [unroll] for (int i = 0; i < OWN; i++) all[i] = earlier[i] = 0;
-        for (int first = 0; first < Parts; first += PARTS_AT_ONCE)
-            [unroll] for (int other = 0; other < PARTS_AT_ONCE; other++)
+        [unroll] for (int i = 0; i < OWN; i++)
+        {
+            let digit = thread * OWN + i;
+            all[i] = Scanned ? counts.load(row, tiles - 1, digit) : 0;
+            earlier[i] = Scanned && tile > 0 ? counts.load(row, tile - 1, digit) : 0;
+        }
+        for (int first = 0; first < tiles && !Scanned; first += TILES_AT_ONCE)
+            [unroll] for (int step = 0; step < TILES_AT_ONCE; step++)
                 [unroll] for (int i = 0; i < OWN; i++)
                 {
-                    let count = counts.load(row, (first + other) * DIGITS + thread * OWN + i);
+                    let other = first + step;
+                    let count = other < tiles ? counts.load(row, other, thread * OWN + i) : 0;
                     all[i] += count;
-                    earlier[i] += first + other < part ? count : 0;
+                    earlier[i] += other < tile ? count : 0;
                 }
         var ranks = sumsBefore(all, thread);
         [unroll] for (int i = 0; i < OWN; i++) ranks[i] += earlier[i];
         return ranks;
     }
 
-    // A subgroup has a run of the tile, and each of its steps takes the next few items.
-    static Item<Key>[Items] loadTile<Rows : IRows<Key>>(Rows source, int row, int start, int thread)
-    {
-        let lane = thread & SUBGROUP - 1;
-        let first = start + (thread - lane) * Items + lane;
-        return loadSpaced<Key, Rows, Items, SUBGROUP>(source, row, first, start + TILE);
-    }
-
     // Puts the items on the shelf in the order of their digits, and sets `moves`. Padding has the
-    // highest digit, and so stays last. `next` is the rank of the next item with each own digit.
-    static void sortTile(Item<Key> items[Items], inout uint next[OWN], int thread)
+    // highest digit, and so stays last.
+    static void sortTile(Item<Key> items[Items], uint firsts[OWN], int thread)
     {
         let lane = thread & SUBGROUP - 1;
         let table = int(uint(thread) / SUBGROUP) * DIGITS;
-        [unroll] for (int i = 0; i < SUBGROUPS * OWN; i++) Places.slots[i * Threads + thread] = 0;
+        for (int i = 0; i < SUBGROUPS * OWN; i++) Places.slots[i * Threads + thread] = 0;
         GroupMemoryBarrierWithGroupSync();
 
-        // Among the subgroup's items with the same digit.
+        // Among the subgroup's items with the same digit. To save registers, the upper half of each
+        // holds the slot of their count.
         uint ranks[Items];
         [unroll] for (int i = 0; i < Items; i++)
         {
@@ -175,7 +168,7 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Parts : 
             let peers = Peers(digit, lane);
             var seen = 0u;
             if (lane == peers.last) InterlockedAdd(Places.slots[table + digit], peers.count, seen);
-            ranks[i] = shuffle(seen, peers.last) + peers.earlier;
+            ranks[i] = shuffle(seen, peers.last) + peers.earlier + uint(table + digit << 16);
         }
         GroupMemoryBarrierWithGroupSync();
 
@@ -183,17 +176,16 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Parts : 
         [unroll] for (int i = 0; i < OWN; i++)
         {
             totals[i] = 0;
-            [unroll] for (int other = 0; other < SUBGROUPS; other++)
+            for (int other = 0; other < SUBGROUPS; other++)
                 totals[i] += Places.slots[other * DIGITS + thread * OWN + i];
         }
         let starts = sumsBefore(totals, thread);
         [unroll] for (int i = 0; i < OWN; i++)
         {
             let digit = thread * OWN + i;
-            moves[digit] = next[i] - starts[i];
-            next[i] += totals[i];
+            moves[digit] = firsts[i] - starts[i];
             var slot = starts[i];
-            [unroll] for (int other = 0; other < SUBGROUPS; other++)
+            for (int other = 0; other < SUBGROUPS; other++)
             {
                 let count = Places.slots[other * DIGITS + digit];
                 Places.slots[other * DIGITS + digit] = slot;
@@ -202,32 +194,27 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Parts : 
         }
         GroupMemoryBarrierWithGroupSync();
         [unroll] for (int i = 0; i < Items; i++)
-            Tile.put(int(Places.slots[table + digitOf(items[i].key)] + ranks[i]), items[i]);
+            Tile.put(int(Places.slots[ranks[i] >> 16] + (ranks[i] & 0xffff)), items[i]);
         GroupMemoryBarrierWithGroupSync();
     }
 
-    // Each tile is sorted in shared memory first, so that neighbouring threads store side by side.
+    // The tile is sorted in shared memory first, so that neighbouring threads store side by side.
     public static void move<Rows : IRows<Key>, Counts : ICountsIn, Ranked : IRanked<Key>>(
-        Rows source, Counts counts, Ranked results, int row, int part)
+        Rows source, Counts counts, Ranked results, int row, int tile)
     {
         let thread = threadIndex();
-        let length = partLength(source.length());
-        let stop = integer.minimum((part + 1) * length, source.length());
-        if (part * length >= stop) return;
-        var items = loadTile(source, row, part * length, thread);
-        var next = firstRanks(counts, row, part, thread);
-        for (int start = part * length; start < stop; start += TILE)
+        // A subgroup has a run of the tile, and each of its steps takes the next few items.
+        let lane = thread & SUBGROUP - 1;
+        let first = tile * TILE + (thread - lane) * Items + lane;
+        let items = loadSpaced<Key, Rows, Items, SUBGROUP>(source, row, first, (tile + 1) * TILE);
+        let tiles = (source.length() - 1) / TILE + 1;
+        sortTile(items, firstRanks(counts, row, tile, tiles, thread), thread);
+        [unroll] for (int i = 0; i < Items; i++)
         {
-            sortTile(items, next, thread);
-            if (start + TILE < stop) items = loadTile(source, row, start + TILE, thread);
-            [unroll] for (int i = 0; i < Items; i++)
-            {
-                // The ranks of padding lie past the row's end.
-                let slot = i * Threads + thread;
-                let item = Tile.get(slot);
-                let rank = int(moves[digitOf(item.key)] + uint(slot));
-                if (rank < results.ranks()) results.store(row, rank, item);
-            }
+            let slot = i * Threads + thread;
+            let item = Tile.get(slot);
+            let rank = int(moves[digitOf(item.key)] + uint(slot));
+            if (rank < results.ranks()) results.store(row, rank, item);  // Padding's is too high.
         }
     }
 }

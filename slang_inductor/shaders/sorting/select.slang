@@ -1,4 +1,4 @@
-// A group finds the first `Kept` items of its part of a row, in order, without sorting the part.
+// A group finds the first `Kept` items of its tile of a row, in order, without sorting the tile.
 //
 // It sorts only each thread's best item. Number `Kept` of those bounds the answer, and few others
 // come before it: at most all items of `Kept` threads, for which `Capacity` has room.
@@ -13,12 +13,12 @@ public struct Select<
     typealias Sorter = Bitonic<Key, Capacity, Threads, BITS>;
 
     public static void run<Rows : IRows<Key>, Ranked : IRanked<Key>>(
-        Rows source, Ranked results, int row, int part)
+        Rows source, Ranked results, int row, int tile)
     {
         let thread = threadIndex();
         let padding = Item<Key>.padding();
-        let start = part * TILE;
-        let items = loadSpaced<Key, Rows, Items, Threads>(source, row, start + thread, start + TILE);
+        let first = tile * TILE + thread;
+        let items = loadSpaced<Key, Rows, Items, Threads>(source, row, first, (tile + 1) * TILE);
         var best = items[0];
         [unroll] for (int i = 1; i < Items; i++)
             if (items[i].precedes(best)) best = items[i];
@@ -47,7 +47,7 @@ public struct Select<
         for (int slot = count + thread; slot < 1 << runBits; slot += Threads)
             Sorter.put(slot, padding);
         Sorter.sort(1 << runBits, runBits, thread);
-        if (thread < Kept && part * Kept + thread < results.ranks())
-            results.store(row, part * Kept + thread, Sorter.get(thread));
+        if (thread < Kept && tile * Kept + thread < results.ranks())
+            results.store(row, tile * Kept + thread, Sorter.get(thread));
     }
 }
