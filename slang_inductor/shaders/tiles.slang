@@ -9,7 +9,11 @@ import elements;
 import launch;
 
 __include "tiles/unit.slang";
+#ifdef CUDA
+__include "tiles/warp.slang";
+#else
 __include "tiles/cooperative.slang";
+#endif
 __include "tiles/plain.slang";
 __include "tiles/operands.slang";
 __include "tiles/sums.slang";

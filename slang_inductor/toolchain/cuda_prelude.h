@@ -26,12 +26,29 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define F32_asuint __float_as_uint
 #define F32_asint __float_as_int
 #define F32_max fmaxf
+#define F32_fma fmaf
+#define F32_log2 log2f
+#define I32_min min
+#define U32_min min
 #define SLANG_INFINITY __int_as_float(0x7f800000)
 #define _slang_vector_get_element_ptr(vector, at) (&(vector)->x + (at))
 #define _slang_vector_get_element(vector, at) (&(vector).x)[at]
 
 __device__ __forceinline__ int4 make_int4(int x) { return make_int4(x, x, x, x); }
 __device__ __forceinline__ uint4 make_uint4(uint x) { return make_uint4(x, x, x, x); }
+__device__ __forceinline__ float4 make_float4(float x) { return make_float4(x, x, x, x); }
+__device__ __forceinline__ int2 make_int2(int x) { return make_int2(x, x); }
+__device__ __forceinline__ int2 operator*(int2 a, int2 b) { return {a.x * b.x, a.y * b.y}; }
+
+__device__ __forceinline__ float4 operator+(float4 a, float4 b) {
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+// Only attention's weights use it, and those too small to be normal add nothing.
+__device__ __forceinline__ float F32_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 #endif
 
 // From Hopper on, CUDA 13.0's assembler loses a sign in min(min(-a, -b), -c). It cannot see this one.
@@ -127,6 +144,29 @@ __device__ __forceinline__ void let_next_start() {
 
 __device__ __forceinline__ void await_earlier() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+__device__ __forceinline__ uint4 load_matrices(uint4* line, bool transposes) {
+    uint4 found;
+    uint address = uint(__cvta_generic_to_shared(line));
+#define LOAD_MATRICES(how) \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+        : "=r"(found.x), "=r"(found.y), "=r"(found.z), "=r"(found.w) : "r"(address) : "memory")
+    if (transposes) LOAD_MATRICES(".trans");
+    else LOAD_MATRICES("");
+    return found;
+}
+
+__device__ __forceinline__ float4 multiply_matrices(
+    bool is_bfloat, uint4 a, uint b0, uint b1, float4 sums) {
+#define MULTIPLY_MATRICES(type) \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 " \
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w) \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+    if (is_bfloat) MULTIPLY_MATRICES("bf16");
+    else MULTIPLY_MATRICES("f16");
+    return sums;
 }
 
 // The same place in the shared memory of another group of the cluster.

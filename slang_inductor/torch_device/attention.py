@@ -24,7 +24,7 @@ def _ours() -> ModuleType:
     """It imports Inductor, which a program with no attention need not wait for."""
     from slang_inductor.lowering.ops.matrices import sdpa
 
-    for op in (sdpa.forward_op, sdpa.backward_op):
+    for op in (sdpa.forward_op, sdpa.backward_op, sdpa.backward_with_mask_op):
         _library.impl(op, _or_refused(TracedOp(op)), "PrivateUse1", allow_override=True)
     return sdpa
 

@@ -111,6 +111,11 @@ PATCHES = [
         _on_ours(_print_values),
         "Printing would run a dozen ops on the device, and read each element on its own.",
     ),
+    Patch(
+        "torch.nn.attention.flex_attention:_validate_device",
+        _on_ours(instead(lambda *_: None)),
+        "`flex_attention` refuses a device that it does not know.",
+    ),
     Patch("torch._C:_accelerator_getStream", _current_stream, "Its `synchronize` would not wait."),
     *(
         Patch(

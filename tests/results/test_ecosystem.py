@@ -4,12 +4,8 @@ import errno
 import textwrap
 from pathlib import Path
 
-import pytest
 import torch
 from support import present, run_python
-from torch.nn.attention.flex_attention import flex_attention
-
-import slang_inductor as si
 
 DISTRIBUTED = """
     import copy, torch, torch.distributed as dist, slang_inductor as si
@@ -111,12 +107,6 @@ def test_a_full_cache_folder_costs_a_warning_and_leaves_nothing(cpu, tmp_path, m
     monkeypatch.setattr(Path, "write_bytes", write_half)
     cpu.check(lambda x: x.cos() * 31.5, torch.randn(9))
     assert "No space left" in caplog.text and not any(p.is_file() for p in tmp_path.rglob("*"))
-
-
-def test_flex_attention_is_refused_by_name(target):
-    x = target.copy(torch.randn(1, 2, 128, 16))
-    with pytest.raises(si.SlangError, match=r"flex_attention.*backend='inductor'"):
-        target.compile(flex_attention)(x, x, x)
 
 
 def test_a_users_triton_kernel_runs_between_ours(cuda):

@@ -205,6 +205,12 @@ def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan)
     assert [each.source.count("loadWide") for each in kernels[1:]] == [2, 2]
 
 
+@pytest.mark.parametrize(("head", "mask_shape"), [(16, (3, 40, 50)), (136, (2, 1, 1, 50))])
+def test_a_learnt_mask_and_large_heads(vulkan, head, mask_shape):
+    args = normal(2, 3, 40, head), normal(2, 3, 50, head), normal(2, 3, 50, head)
+    check(vulkan, attend, *args, normal(*mask_shape))
+
+
 def repeated(x, times=2):
     batch, heads, keys, size = x.shape
     return x[:, :, None].expand(batch, heads, times, keys, size).reshape(batch, -1, keys, size)

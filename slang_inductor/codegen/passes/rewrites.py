@@ -4,6 +4,7 @@ import collections
 import dataclasses
 
 from slang_inductor.ir import (
+    Algorithm,
     Apply,
     ColumnSum,
     Constant,
@@ -15,6 +16,7 @@ from slang_inductor.ir import (
     Reduce,
     Rewriter,
     Store,
+    dtype_of,
     range_of,
 )
 
@@ -93,6 +95,11 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
     uses = collections.Counter(at for node in (*values, *kernel.effects) for at in node.inputs())
     for at, value in reversed(list(enumerate(values))):
         if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_half:
+            continue
+        if isinstance(value, Algorithm) and dtype_of(kernel.values[value.operands[0]]).is_half:
+            # Attention's weights are rounded to that type too.
+            pairs = zip(value.roles, value.operands, strict=True)
+            exact.update(at for role, at in pairs if role not in ("modified", "slope"))
             continue
         if isinstance(value, Apply):
             continuous = value.op in _CONTINUOUS and value.dtype is DType.FLOAT32

@@ -89,6 +89,8 @@ class Wanted:
     after_lanes: list[str] = field(default_factory=list)
     each_lane: list[Callable[[dict[int, str]], None]] = field(default_factory=list)
     """Each prints more for a lane, given the text of every value."""
+    result: int | None = None
+    """A value to return at the end, where there is one lane."""
 
     def roots(self) -> list[int]:
         return [*self.values, *(used for effect in self.effects for used in effect.inputs())]
@@ -203,7 +205,7 @@ class BodyPrinter(Generic[_Geometry]):
         loop over lanes; and then the wide stores, whose lanes that loop has gathered.
         """
         needed = self.kernel.closure(wanted.roots(), known=cursor.names)
-        if not (needed or wanted.effects or wanted.each_lane):
+        if not (needed or wanted.effects or wanted.each_lane) and wanted.result is None:
             return
         varying = cursor.lanes.varying
         whole = {at for at in needed if self._whole_form(at, cursor)}
@@ -259,6 +261,8 @@ class BodyPrinter(Generic[_Geometry]):
                 method = f"{'atomicAdd' if store.atomic else 'store'}Wide<{cursor.lanes.count}>"
                 call = f"{method}({self.index(store.index, names)}, result{n})"
                 self._masked(store, names, f"args.{store.buffer}.{call};")
+            if wanted.result is not None:
+                self.out.line(f"return {names[wanted.result]};")
         in_scope = (at for at in needed if at in kept or (not nested and at not in per_lane))
         cursor.names.update({at: names[at] for at in in_scope})
 

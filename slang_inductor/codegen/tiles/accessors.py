@@ -171,16 +171,25 @@ class Accessors:
                 return lanes
         return geometry.lanes(column, 1)
 
-    def number(self, head: str, at: int | None, coordinates: Sequence[str], outside: str) -> None:
-        """A method that returns one value."""
-        with self.method(head, coordinates):
+    def number(
+        self,
+        head: str,
+        at: int | None,
+        coordinates: Sequence[str],
+        outside: str,
+        given: Sequence[str] = (),
+        effects: Sequence[Effect] = (),
+    ) -> None:
+        """A method that returns one value. Its further arguments are the `given` ops."""
+        kernel = self.geometry.kernel
+        with self.method(head, coordinates, "".join(f", float {name}" for name in given)):
             if at is not None:
                 cursor = self._cursor(self.geometry.lanes("batch", 1), coordinates)
-
-                def give(names: dict[int, str]) -> None:
-                    self.out.line(f"return {names[at]};")
-
-                self.body.print(cursor, Wanted([at], each_lane=[give]))
+                needed = kernel.closure([at, *(used for e in effects for used in e.inputs())])
+                ops = {n: getattr(kernel.values[n], "op", "") for n in needed}
+                cursor.names |= {n: op for n, op in ops.items() if op in given}
+                checks = [each for each in kernel.checks if each.condition in ops]
+                self.body.print(cursor, Wanted([at], [*checks, *effects], result=at))
                 if not cursor.guard:
                     return
             self.out.line(f"return {outside};")

@@ -2,11 +2,11 @@
 
 The algorithm's own axes are `query`, `key`, and the positions `depth` in a key and `width` in a
 value. The kernel's parallel axes pick a head. `attention.slang` describes the operands. Its options
-are "causal", if it is, and one of these parts:
+are "causal" and "in blocks", where they hold, and one of these parts:
 
 | part    | results                                                |
 |---------|--------------------------------------------------------|
-| forward | the result, each row's log sum, and its correction     |
+| forward | the result, and each row's log sum, correction and peak |
 | queries | the query's gradient, without the scale                |
 | keys    | the key's gradient, without the scale, and the value's |
 """
@@ -23,9 +23,12 @@ from slang_inductor.codegen.tiles.accessors import TileGeometry
 from slang_inductor.codegen.tiles.algorithm import TEAMS, Extents, TiledAlgorithm
 from slang_inductor.codegen.tiles.printer import TilePrinter, generic
 from slang_inductor.codegen.tiles.schedule import Tiles, Unit
-from slang_inductor.ir import Algorithm, DType, Facts, Index, Kernel
+from slang_inductor.ir import Algorithm, DType, Facts, Index, Kernel, Store
 
 MASK_BLOCK = 32  # BLOCK in attention/scores.slang
+LARGE_BLOCK = 128
+SCORE, SCORE_GRADIENT = "score", "gradient"
+"""Ops without operands. They stand for the arguments of the roles `modified` and `slope`."""
 
 # For each height of a plain block, the shared memory that it reads for a product, as a ratio.
 _READS = {4: 1.0, 2: 1.5, 1: 2.5}
@@ -57,6 +60,9 @@ class Attention(TiledAlgorithm):
     def _check_own_rules(self, tiles: Tiles) -> None:
         is_stacked = (tiles.depth, tiles.across) == (0, 1)
         tiles.require(is_stacked, "attention has no depth, and its teams are one below another")
+        span = tiles.rows // tiles.down if tiles.cooperative else tiles.rows
+        is_within = max(span, tiles.columns) <= LARGE_BLOCK or "in blocks" not in self.node.options
+        tiles.require(is_within, "the teams that branch alike stay within a block of the mask")
 
     def _working_quads(self, tiles: Tiles, unit: Unit) -> int:
         heads = _head_sizes(self.node, unit)
@@ -142,6 +148,7 @@ class _AttentionPrinter(TilePrinter):
                 self.result("Result", 0, "query", "width"),
                 self.result("LogSum", 1, "query", None),
                 self.result("Correction", 2, "query", None),
+                self.result("Largest", 3, "query", None),
             ]
         else:
             # The side that a group keeps comes first.
@@ -164,11 +171,14 @@ class _AttentionPrinter(TilePrinter):
 
     def _print_scores(self) -> None:
         accessors, node, both = self.accessors, self.node, ("query", "key")
+        additions = [e for e in self.kernel.effects if isinstance(e, Store) and e.atomic]
         with accessors.struct("Scores", "IScores"):
             flags = {
                 "CAUSAL": "causal" in node.options,
                 "BIASED": "bias" in node.roles,
                 "DROPS": "keep" in node.roles,
+                "MODIFIES": "modified" in node.roles,
+                "CONTRIBUTES": bool(additions),
             }
             for name, flag in flags.items():
                 self.out.line(f"static const bool {name} = {literal(DType.BOOL, flag)};")
@@ -176,6 +186,11 @@ class _AttentionPrinter(TilePrinter):
                 with accessors.method(f"int {name}", ()):
                     self.out.line(f"return int({self.text(self.geometry.size(coordinate))});")
             accessors.number("float scale", node["scale"], (), "0")
+            if (modified := node.get("modified")) is not None:
+                accessors.number("override float modified", modified, both, "0", [SCORE])
+            if (slope := node.get("slope")) is not None:
+                given = SCORE, SCORE_GRADIENT
+                accessors.number("override float slope", slope, both, "0", given, additions)
             accessors.number("float bias", node.get("bias"), both, "0")
             accessors.number("int summary", node.get("summary"), both, "0")
             accessors.number("float keep", node.get("keep"), both, "1")

@@ -1,6 +1,6 @@
 """A node of Inductor's scheduler that is one kernel, around one `ir.Algorithm`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from torch._inductor import dependencies, ir
 from torch._inductor.virtualized import V
@@ -25,17 +25,23 @@ class _FurtherResult(ir.TemplateBuffer):
 
 class AlgorithmNode(ir.TemplateBuffer):
     def __init__(
-        self, axes: NamedAxes, reads: Iterable[str], layouts: dict[int, ir.FixedLayout]
+        self,
+        axes: NamedAxes,
+        reads: Iterable[str],
+        layouts: dict[int, ir.FixedLayout],
+        added_to: Sequence[ir.TensorBox] = (),
     ) -> None:
         """`layouts` has one or more of the results, by their place among the IR's fields."""
         (first, layout), *more = layouts.items()
-        self.axes, self._reads = axes, [*reads]
+        self.axes, self._reads = axes, [*reads, *(each.get_name() for each in added_to)]
         super().__init__(layout, [], None)
         credit_current_op(self)
         self._results = {first: self} | {at: _FurtherResult(self, each) for at, each in more}
+        nothing = ir.NoneLayout(device=layout.device)
+        self._writes = [ir.MutationOutput(nothing, each, self) for each in added_to]
 
     def get_outputs(self) -> list[ir.Buffer]:
-        return [*self._results.values()]
+        return [*self._results.values(), *self._writes]
 
     def used_results(self) -> Iterator[tuple[int, ir.Buffer]]:
         for at, buffer in self._results.items():

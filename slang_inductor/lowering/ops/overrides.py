@@ -13,18 +13,17 @@ from torch.utils import _pytree as pytree
 
 from slang_inductor.codegen.printing.expressions import supports
 from slang_inductor.dtypes import DTYPES, FLOAT8
-from slang_inductor.errors import UnsupportedError
 from slang_inductor.ir import DType
 from slang_inductor.lowering import context
 from slang_inductor.lowering.memory import layouts
 from slang_inductor.lowering.ops import calls, pooling
 from slang_inductor.lowering.ops.matrices import (
-    attention,
     convolution,
-    decoding,
+    flex,
     matmul,
     operands,
     sdpa,
+    sdpa_lowering,
     unpacking,
 )
 from slang_inductor.lowering.ops.sorting import experts, picked, sorts
@@ -48,11 +47,8 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Returns None to leave the op to Inductor."""
     if isinstance(target, torch._ops.HigherOrderOperator) and target.name() in _CONTROL_FLOW:
         V.graph.disable_cudagraphs_reason = f"{target.name()} decides on the host"
-    if isinstance(target, torch._ops.HigherOrderOperator) and target.name().startswith("flex_"):
-        raise UnsupportedError(
-            f"{target.name()} needs one of Inductor's own kernel templates. Use "
-            "scaled_dot_product_attention, or compile that part with backend='inductor'."
-        )
+    if isinstance(target, torch._ops.HigherOrderOperator) and target.name() in flex.LOWERINGS:
+        return flex.LOWERINGS[target.name()](*args, **kwargs)
     if not isinstance(target, torch._ops.OpOverload):
         return None
     if target.namespace == "slang_inductor":
@@ -178,6 +174,7 @@ _WITHOUT_A_LIBRARY: dict[object, Callable[..., Any]] = {
     aten.convolution_backward.default: convolution.gradients,
     aten._adaptive_avg_pool2d_backward.default: pooling.adaptive_average_gradient,
     aten._adaptive_avg_pool3d_backward.default: pooling.adaptive_average_gradient,
-    sdpa.forward_op: decoding.forward,
-    sdpa.backward_op: attention.backward,
+    sdpa.forward_op: sdpa_lowering.forward,
+    sdpa.backward_op: sdpa_lowering.backward,
+    sdpa.backward_with_mask_op: sdpa_lowering.backward_with_mask,
 }

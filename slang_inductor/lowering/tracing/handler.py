@@ -20,6 +20,7 @@ from slang_inductor.ir import (
     DType,
     Field,
     Index,
+    IndexValue,
     Invoke,
     IsNegative,
     Load,
@@ -148,6 +149,8 @@ class KernelHandler(ElementwiseHandler):
         self, position: Traced, size: sympy.Expr, check: bool = True, wrap_neg: bool = True
     ) -> sympy.Expr:
         """An index that is out of range masks its accesses, even where Inductor trusts it."""
+        if (axis := self._axis_below(position, size)) is not None:
+            return axis
         position = Ref(self.typed(position, DType.INT64))
         limit = self.index_expr(size, torch.int64)
         if wrap_neg:
@@ -161,6 +164,15 @@ class KernelHandler(ElementwiseHandler):
         safe = self.where(in_range, position, 0).at
         self._in_range[safe] = in_range.at
         return self.symbols.stand_in(Computed(safe, self.symbols.index(size)))
+
+    def _axis_below(self, position: Traced, limit: sympy.Expr) -> sympy.Symbol | None:
+        """In loops Inductor finds these itself, but not in a function of attention's scores."""
+        value = self.new.values[position.at] if isinstance(position, Ref) else None
+        for axis, size in self._axes.sizes.items() if isinstance(value, IndexValue) else ():
+            is_it = value == IndexValue(DType.INT32, Index.of(axis.name))
+            if is_it and V.graph.sizevars.statically_known_leq(size, limit):
+                return axis
+        return None
 
     def check_bounds(
         self, expression: sympy.Expr, size: sympy.Expr, lower: bool, upper: bool

@@ -13,14 +13,16 @@ from cuda.bindings import driver
 from slang_inductor.codegen.counts import power_below
 from slang_inductor.codegen.generate import Dispatch
 from slang_inductor.codegen.shader import Shader
-from slang_inductor.description import Description
+from slang_inductor.description import Description, Fragment
 from slang_inductor.errors import DeviceError
+from slang_inductor.ir import DType
 from slang_inductor.runtime.direct.device import DirectDevice, Run
 from slang_inductor.stats import totals
 
 _MOST_ARGUMENT_BYTES = 32768
 _MOST_THREADS = 1024
 _PORTABLE_CLUSTER = 8
+_FRAGMENTS = tuple(Fragment(dtype, 16, 16, 16) for dtype in (DType.FLOAT16, DType.BFLOAT16))
 _HEAD_START_CYCLES = 300_000
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\0"
 
@@ -106,6 +108,8 @@ def _describe(index: int, context: Context) -> Description:
         wide_atomics=properties.major >= 9,
         overlaps_launches=properties.major >= 9,
         forward_progress=True,
+        fragments=_FRAGMENTS if properties.major >= 8 else (),
+        converts_sums=True,
     )
 
 

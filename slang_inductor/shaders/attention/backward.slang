@@ -68,7 +68,8 @@ public struct Backward<
 
         var firstSums = Sums<U, Rows, Head>(0);
         var secondSums = Sums<U, Rows, Width>(0);
-        let early = window.start() < window.stop() ? window.start() : 0;
+        var next = window.visibleFrom(window.start());
+        let early = next < window.stop() ? next : 0;
         if (!U.LEAN)
         {
             otherFirsts.fetch(otherFirst, early, 0);
@@ -77,7 +78,7 @@ public struct Backward<
         if (!(U.LEAN && OF_KEYS)) statistics.fetch(scores, OF_KEYS ? early : top);
         if (!OF_KEYS) statistics.stash(statisticsAt);
         var coming = window.summarise(early);
-        for (int column = window.start(); column < window.stop(); column += Step)
+        for (int column = next; column < window.stop(); column = next)
         {
             let summary = coming;
             if (U.LEAN)
@@ -91,20 +92,23 @@ public struct Backward<
             otherSeconds.stash(secondsAt);
             if (OF_KEYS) statistics.stash(statisticsAt);
             GroupMemoryBarrierWithGroupSync();
-            let next = window.following(column);
+            next = window.visibleFrom(column + Step);
+            let ahead = next < window.stop() ? next : column;
             if (!U.LEAN)
             {
-                otherFirsts.fetch(otherFirst, next, 0);
-                otherSeconds.fetch(otherSecond, next, 0);
-                if (OF_KEYS) statistics.fetch(scores, next);
+                otherFirsts.fetch(otherFirst, ahead, 0);
+                otherSeconds.fetch(otherSecond, ahead, 0);
+                if (OF_KEYS) statistics.fetch(scores, ahead);
             }
-            coming = window.summarise(next);
+            coming = window.summarise(ahead);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
             var slopes = Sums<U, Rows, Step>(0);
             weights.add(firsts, Staged<U, Head, true>(firstsAt), Count<Head>());
-            if (!(F is Unwanted)) slopes.add(seconds, Staged<U, Width, true>(secondsAt), Count<Width>());
+            let products = weights;
+            if (S.CONTRIBUTES || !(F is Unwanted))
+                slopes.add(seconds, Staged<U, Width, true>(secondsAt), Count<Width>());
             window.adjust(weights, column, summary);
             [unroll] for (int i = 0; i < Rows / U.M; i++)
             [unroll] for (int j = 0; j < Step / U.N; j++)
@@ -118,7 +122,9 @@ public struct Backward<
                     let weight = exp2((score - logSums.get(e)) * toBinary<S>());
                     let keep = window.keep(column, i, j, e);
                     let slope = slopes.fragments[i][j].get(e) * keep - deltas.get(e);
-                    slopes.fragments[i][j].set(e, weight * slope);
+                    let product = products.fragments[i][j].get(e);
+                    slopes.fragments[i][j].set(
+                        e, window.slope(column, i, j, e, product, weight, weight * slope));
                     weights.fragments[i][j].set(e, weight * keep);
                 }
             }

@@ -61,8 +61,9 @@ public struct Forward<
     }
 
     public static void run<
-        S : IScores, Q : IMatrix, K : IMatrix, V : IMatrix, O : IOutput, L : IOutput, C : IOutput>(
-        S scores, Q query, K key, V value, O result, L logSum, C correction, int tile)
+        S : IScores, Q : IMatrix, K : IMatrix, V : IMatrix, O : IOutput, L : IOutput, C : IOutput,
+        P : IOutput>(
+        S scores, Q query, K key, V value, O result, L logSum, C correction, P largest, int tile)
     {
         let first = tile * Teams * Rows;
         let queries = Resident<U, Q, Rows, Head>.load<Teams>(query, first, 0);
@@ -77,13 +78,16 @@ public struct Forward<
         var results = Sums<U, Rows, Width>(0);
         var references = Sums<U, Rows, U.N>(LOWEST);
         var totals = Sums<U, Rows, U.N>(0);
+        var peaks = Sums<U, Rows, U.N>(-INFINITY);
+        var next = window.visibleFrom(0);
+        let early = next < window.stop() ? next : 0;
         if (!U.LEAN)
         {
-            keys.fetch(key, 0, 0);
-            values.fetch(value, 0, 0);
+            keys.fetch(key, early, 0);
+            values.fetch(value, early, 0);
         }
-        var coming = window.summarise(0);
-        for (int column = 0; column < window.stop(); column += Step)
+        var coming = window.summarise(early);
+        for (int column = next; column < window.stop(); column = next)
         {
             let summary = coming;
             if (U.LEAN)
@@ -95,13 +99,14 @@ public struct Forward<
             keys.stash(keysAt);
             values.stash(valuesAt);
             GroupMemoryBarrierWithGroupSync();
-            let next = window.following(column);
+            next = window.visibleFrom(column + Step);
+            let ahead = next < window.stop() ? next : column;  // A needless load saves a branch.
             if (!U.LEAN)
             {
-                keys.fetch(key, next, 0);
-                values.fetch(value, next, 0);
+                keys.fetch(key, ahead, 0);
+                values.fetch(value, ahead, 0);
             }
-            coming = window.summarise(next);
+            coming = window.summarise(ahead);
             if (window.isHidden(column, summary)) continue;
 
             var weights = Sums<U, Rows, Step>(0);
@@ -111,7 +116,9 @@ public struct Forward<
             EACH_SCORE
             {
                 let limit = references.fragments[i][0].get(e) + SLACK / toBinary<S>();
-                lags |= weights.fragments[i][j].get(e) > limit;
+                let score = weights.fragments[i][j].get(e);
+                lags |= score > limit;
+                if (!(P is Unwanted)) peaks.fragments[i][0].set(e, max(peaks.fragments[i][0].get(e), score));
             }
             if (U.any(lags)) raise<S>(weights, references, totals, results, scratch);
             EACH_SCORE
@@ -127,6 +134,7 @@ public struct Forward<
         // A row that is wholly masked is zero, and its logSum gives it no weights in the backward.
         [unroll] for (int i = 0; i < Rows / U.M; i++)
         {
+            if (!(P is Unwanted)) peaks.fragments[i][0] = alongRows<U, true>(peaks.fragments[i][0], scratch);
             let whole = alongRows<U, false>(totals.fragments[i][0], scratch);
             [unroll] for (int e = 0; e < COUNT; e++)
             {
@@ -151,5 +159,6 @@ public struct Forward<
         GroupMemoryBarrierWithGroupSync();
         if (!(L is Unwanted)) references.emit(logSum, window.row, 0);
         if (!(C is Unwanted)) totals.emit(correction, window.row, 0);
+        if (!(P is Unwanted)) peaks.emit(largest, window.row, 0);
     }
 }

@@ -6,7 +6,7 @@ results. Heads that share their keys become one head with more queries, which re
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -19,7 +19,7 @@ from slang_inductor.codegen.counts import power_above, power_below
 from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import compat
 from slang_inductor.lowering.ops.matrices import attention, sdpa
-from slang_inductor.lowering.ops.matrices.attention import AttentionCall, Source
+from slang_inductor.lowering.ops.matrices.attention_call import AttentionCall, Source
 from slang_inductor.lowering.ops.matrices.operands import Operand, Position, is_less
 
 _MOST_QUERIES = 16
@@ -28,28 +28,20 @@ _SHORTEST_PART = 64
 _GROUPS_FOR_A_PROCESSOR = 4
 
 
-def forward(*arguments: Any) -> list[Any]:
-    layouts = attention.result_layouts()
-    if _has_few_queries(arguments):
-        context.current().decodes = True
-        parts = _Parts(attention.call_of(arguments, summarised=False), layouts[0].device)
-        return [parts.merged(layouts[0]), None, None]
-    return attention.results(attention.call_of(arguments), "forward", dict(enumerate(layouts)))
+def suits(call: AttentionCall, device: torch.device) -> bool:
+    size, keys, is_known = call.query.size, call.key.size, V.graph.sizevars.statically_known_leq
+    if call.causal or call.seed or len(size) < 3:
+        return False
+    if not is_known(size[-2], _MOST_QUERIES) or is_known(keys[-2], sdpa.FEW_KEYS):
+        return False
+    lines = compat.size_hint(FloorDiv(size[-3], keys[-3]) * size[-2])
+    processors = context.current().describe(device).processors
+    return lines <= _MOST_LINES or compat.size_hint(math.prod(size[:-2])) < processors
 
 
-def _has_few_queries(arguments: Sequence[Any]) -> bool:
-    query, key, _, _, seed, _, causal, *_ = arguments
-    device, size = context.current().describe(query.get_device()), query.get_size()
-    if device.has_vendor_library:  # Nothing else is taken from it.
-        return True
-    is_known = V.graph.sizevars.statically_known_leq
-    keeps_log_sums = any(user.args[1:] != (0,) for user in V.graph.current_node.users)
-    if keeps_log_sums or causal or seed is not None or len(size) < 3:
-        return False
-    if not is_known(size[-2], _MOST_QUERIES) or is_known(key.get_size()[-2], sdpa.FEW_KEYS):
-        return False
-    lines = compat.size_hint(FloorDiv(size[-3], key.get_size()[-3]) * size[-2])
-    return lines <= _MOST_LINES or compat.size_hint(math.prod(size[:-2])) < device.processors
+def attend(call: AttentionCall, layout: ir.FixedLayout) -> Any:
+    context.current().decodes = True
+    return _Parts(call, layout.device).merged(layout)
 
 
 class _Parts:
@@ -155,4 +147,4 @@ class _Parts:
 
 
 def _bias(mask: Source | None, place: Position) -> Any:
-    return mask.load(place[-len(mask.size) :]) if mask else ops.constant(0.0, torch.float32)
+    return mask.broadcast(place) if mask else ops.constant(0.0, torch.float32)

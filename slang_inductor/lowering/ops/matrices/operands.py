@@ -73,7 +73,7 @@ def summed(
 
     def term(outer: Position, inner: Position) -> Any:
         first, second, *present = factors(outer, inner)
-        product = ops.dot(first, second)
+        product = (ops.mul if dtype is torch.float64 else ops.dot)(first, second)
         return ops.where(*present, product, 0.0) if present else product
 
     results = V.graph.current_node.meta["val"]

@@ -21,17 +21,16 @@ from slang_inductor.description import Description
 from slang_inductor.lowering.context import Request
 from slang_inductor.lowering.ops.matrices import refusals
 from slang_inductor.lowering.ops.matrices.operands import DTYPES
+from slang_inductor.lowering.ops.matrices.quadratic import LARGEST_HEAD
 
-LARGEST_HEAD = 128
 FEW_KEYS = 32
 _FEW_QUERIES = 4
 LIMITS = (
-    f"our attention takes plain tensors of at most 32 bits, heads of at most {LARGEST_HEAD}, "
-    "a mask without a gradient, no dropout under fallback_random, and 32 KiB of shared memory"
+    "our attention takes plain tensors of at most 32 bits, no dropout under fallback_random, and "
+    "no gradient of a mask under deterministic algorithms"
 )
 _ATEN = torch.ops.aten.scaled_dot_product_attention.default
 KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd,)
-_SHARED_BYTES = 32768
 _PLAIN_TENSORS = Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor
 
 # `order` lists the results' dimensions from the outermost in memory. Beside its result, the forward
@@ -41,12 +40,12 @@ _library = torch.library.Library("slang_vulkan", "DEF")
 _SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
     bool causal, float scale, int[] order"""
 _library.define(f"attention({_SHARED}) -> (Tensor, Tensor, Tensor)")
-_library.define(
-    f"attention_backward({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) "
-    "-> (Tensor, Tensor, Tensor)"
-)
+_BACKWARD = f"({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) -> (Tensor, Tensor, Tensor"
+_library.define(f"attention_backward{_BACKWARD})")
+_library.define(f"attention_backward.with_mask{_BACKWARD}, Tensor)")
 forward_op = torch.ops.slang_vulkan.attention.default
 backward_op = torch.ops.slang_vulkan.attention_backward.default
+backward_with_mask_op = torch.ops.slang_vulkan.attention_backward.with_mask
 
 
 def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -62,12 +61,17 @@ def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ..
 
 
 @torch.library.register_fake(backward_op, lib=_library)
-def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _gradients(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """A key that several heads share gets a gradient from each, to be summed in float32."""
     return tuple(
         _empty(query, x, rest[-4], x.dtype if x.shape[:-2] == query.shape[:-2] else torch.float32)
         for x in (query, key, value)
     )
+
+
+@torch.library.register_fake(backward_with_mask_op, lib=_library)
+def _(*arguments: Any) -> tuple[Tensor, ...]:
+    return *_gradients(*arguments), arguments[3].new_empty(arguments[3].shape)
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -83,12 +87,13 @@ def _differentiate(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | Non
         # scaling that row is the same as scaling the weights, and costs its inner loop nothing.
         gradient = (gradient * correction[..., None]).to(gradient.dtype)
     delta = (gradient.float() * result.float()).sum(-1)
-    gradients = backward_op(*given, *ctx.settings, gradient, log_sum, delta)
+    op = backward_with_mask_op if mask is not None and ctx.needs_input_grad[3] else backward_op
+    gradients = op(*given, *ctx.settings, gradient, log_sum, delta)
     summed = (
         each if each.shape == x.shape else each.unflatten(-3, (x.size(-3), -1)).sum(-3).to(x.dtype)
         for each, x in zip(gradients, given, strict=False)
     )
-    return *summed, *[None] * 6
+    return *summed, *[None] * (9 - len(gradients))
 
 
 torch.library.register_autograd(forward_op, _differentiate, setup_context=_save, lib=_library)
@@ -101,26 +106,26 @@ def is_covered(
     given = dict(zip(("attn_mask", "dropout_p", "is_causal"), args[3:], strict=False), **kwargs)
     mask = given.get("attn_mask")
     tensors = [*operands, *([] if mask is None else [mask])]
+    learns_mask = mask is not None and mask.requires_grad and torch.is_grad_enabled()
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return (
         not transformed
-        and (not described.has_vendor_library or _decodes(described, operands, given))
-        and described.shared_bytes >= _SHARED_BYTES
+        and (not described.has_vendor_library or _decodes(described, tensors, given))
         and all(type(x) in _PLAIN_TENSORS and x.device == device for x in tensors)
         and operands[0].dtype in DTYPES
-        and all(x.size(-1) <= LARGEST_HEAD and x.numel() > 0 for x in operands)
-        and not (mask is not None and mask.requires_grad and torch.is_grad_enabled())
+        and all(x.numel() > 0 for x in operands)
+        and not (learns_mask and torch.are_deterministic_algorithms_enabled())
         and not (config.fallback_random and given.get("dropout_p"))
     )
 
 
 def _decodes(described: Description, operands: Sequence[Tensor], given: Mapping[str, Any]) -> bool:
     """A library gives each head of a query one group, and Transformers copies the cache for it."""
-    query, key, _ = operands
+    query, key, value, *_ = operands
     needs_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
     return (
         not (described.serial or needs_gradient or given.get("dropout_p") or given.get("is_causal"))
-        and all(x.dim() > 2 for x in operands)
+        and all(x.dim() > 2 and x.size(-1) <= LARGEST_HEAD for x in (query, key, value))
         and statically_known_true(query.size(-2) <= _FEW_QUERIES)
         and not statically_known_true(key.size(-2) <= FEW_KEYS)
     )

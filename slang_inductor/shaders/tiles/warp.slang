@@ -1,0 +1,122 @@
+implementing tiles;
+
+// Four matrices of 8 × 8, for whose lines the warp's threads each give the address of one.
+uint4 loadMatrices(__ref uint4 line, bool transposes) { __intrinsic_asm "load_matrices($0, $1)"; }
+
+// 16 × 16 times 16 × 8.
+float4 multiplyHalf(bool isBFloat, uint4 a, uint b0, uint b1, float4 sums)
+{
+    __intrinsic_asm "multiply_matrices($0, $1, $2, $3, $4)";
+}
+
+float readFloat(__ref uint4 start, int at) { __intrinsic_asm "((float*)$0)[$1]"; }
+
+void writeFloats(__ref uint4 start, int pair, float first, float second)
+{
+    __intrinsic_asm "(((float2*)$0)[$1] = make_float2($2, $3))";
+}
+
+// Of the left and the right eight columns, a thread has two neighbours in each of two rows.
+public struct WarpSum : ISum
+{
+    public float elements[8];
+
+    public float get(int i) { return elements[i]; }
+    [mutating] public void set(int i, float value) { elements[i] = value; }
+}
+
+// CUDA's tensor cores, from Ampere on. It takes the arguments of Vulkan's cooperative matrices.
+public struct Cooperative<
+    T, E : IElement, let Rows : int, let Columns : int, let Depth : int, let Converts : bool,
+    let Lean : bool, let Quads : int> : IUnit
+{
+    public static const int M = 16;
+    public static const int N = 16;
+    public static const int K = 16;
+    public static const int TEAM = 32;
+    public static const int LANES = 8;
+    public static const int PADDING = 4;
+    public static const bool INDEPENDENT = true;
+    public static const bool CONVERTS = Converts;
+    public static const bool LEAN = Lean;
+
+    public typealias Left = uint4;
+    public typealias Right = uint4;
+    public typealias Sum = WarpSum;
+
+    static int lane() { return threadIndex() & 31; }
+    static int rowOf(int element) { return (lane() >> 2) + (element & 2) * 4; }
+    static int columnOf(int element) { return (lane() & 3) * 2 + (element & 1) + (element & 4) * 2; }
+
+    public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
+    public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
+    public static void sync() { __intrinsic_asm "__syncwarp()"; }
+    public static bool any(bool condition) { __intrinsic_asm "__any_sync(0xffffffff, $0)"; }
+    public static uint4 widen(uint4 bits) { return bits; }
+
+    public static uint4 narrow(float sums[8])
+    {
+        uint4 quad;
+        let values = bit_cast<E.Value[8]>(sums);
+        [unroll] for (int i = 0; i < 4; i++)
+            quad[i] = E.encodePair(values[2 * i], values[2 * i + 1]);
+        return quad;
+    }
+
+    // The four matrices go down the lines first, or else along them.
+    static uint4 fragment(int at, int quads, bool downFirst, bool transposes)
+    {
+        let line = downFirst ? lane() & 15 : (lane() & 7) + (lane() >> 4) * 8;
+        let quad = downFirst ? lane() >> 4 : lane() >> 3 & 1;
+        return loadMatrices(Shared<Quads>.quads[at + line * (quads + 1) + quad], transposes);
+    }
+
+    public static Left left<let Deep : bool>(int at, int quads)
+    {
+        return fragment(at, quads, Deep, !Deep);
+    }
+
+    public static Right right<let Deep : bool>(int at, int quads)
+    {
+        return fragment(at, quads, !Deep, !Deep);
+    }
+
+    public static Left convert(Sum sum) { return narrow(sum.elements); }
+    public static Left gather<A : IMatrix>(A matrix, int row, int depth) { return uint4(0); }
+
+    public static Sum filled(float value)
+    {
+        Sum sum;
+        [unroll] for (int i = 0; i < 8; i++) sum.elements[i] = value;
+        return sum;
+    }
+
+    public static Sum spread<let ByRow : bool>(int at)
+    {
+        Sum sum;
+        [unroll] for (int i = 0; i < 8; i++)
+            sum.elements[i] = readFloat(Shared<Quads>.quads[at], ByRow ? rowOf(i) : columnOf(i));
+        return sum;
+    }
+
+    public static Sum multiplyAdd(Left a, Right b, Sum sum)
+    {
+        [unroll] for (int side = 0; side < 2; side++)
+        {
+            float4 part;
+            [unroll] for (int i = 0; i < 4; i++) part[i] = sum.elements[4 * side + i];
+            part = multiplyHalf(E is BFloat, a, b[2 * side], b[2 * side + 1], part);
+            [unroll] for (int i = 0; i < 4; i++) sum.elements[4 * side + i] = part[i];
+        }
+        return sum;
+    }
+
+    public static void store(Sum sum, int at, int quads)
+    {
+        [unroll] for (int i = 0; i < 8; i += 2)
+        {
+            let line = at + rowOf(i) * (quads + 1);
+            writeFloats(Shared<Quads>.quads[line], columnOf(i) / 2, sum.get(i), sum.get(i + 1));
+        }
+    }
+}
