@@ -30,7 +30,7 @@ def _functions(name: str, length: int, heads: int, device: torch.device):
 
 
 def attention(name: str, how: str, small: bool) -> trials.Trial:
-    device, (batch, heads, length) = device_for(how), (1, 2, 256) if small else (4, 16, 4096)
+    device, (batch, heads, length) = device_for(how), (1, 1, 128) if small else (4, 16, 4096)
     score_mod, mask_mod = _functions(name, length, heads, device)
     _, on_the_host = _functions(name, length, heads, torch.device("cpu"))
     blocks = create_block_mask(on_the_host, None, None, length, length, "cpu").to(device)

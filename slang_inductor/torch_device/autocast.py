@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.flex_attention import flex_attention, flex_attention_backward
 from torch._ops import OpOverload
 
 from slang_inductor.torch_device import dispatch, layouts
@@ -72,6 +73,19 @@ def _kernel(op: OpOverload, policy: _Policy) -> dispatch.OpKernel:
             return op(*args, **kwargs)
 
     return kernel
+
+
+def _flex_attention(*args: Any) -> Any:
+    with torch._C._ExcludeDispatchKeyGuard(_WITHOUT_AUTOCAST):
+        operands = (_cast(each, _narrow([])) for each in args[:3])
+        return flex_attention(*operands, *args[3:])
+
+
+def install_for_flex_attention() -> None:
+    """Its kernels are kept in Python, apart from the dispatcher's."""
+    key = torch._C.DispatchKey.AutocastPrivateUse1
+    flex_attention.py_impl(key)(_flex_attention)
+    flex_attention_backward.fallthrough(key)
 
 
 _POLICIES: dict[str, _Policy] = {

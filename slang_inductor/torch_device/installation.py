@@ -83,3 +83,4 @@ def install() -> None:
     for op, kernel in autocast.KERNELS.items():
         _aten.impl(op, kernel, autocast.KEY)
     _every_op.fallback(torch.library.fallthrough_kernel, autocast.KEY)
+    autocast.install_for_flex_attention()

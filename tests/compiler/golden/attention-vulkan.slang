@@ -20,6 +20,8 @@ struct Scores : IScores
     static const bool CAUSAL = false;
     static const bool BIASED = false;
     static const bool DROPS = false;
+    static const bool MODIFIES = false;
+    static const bool CONTRIBUTES = false;
 
     int queries()
     {
@@ -130,5 +132,5 @@ void slang_attention(uniform Passed<Arguments> passed, uint3 id : SV_GroupID)
     let tile = int(group % uint(4));
     let batch = int(group / uint(4) % uint(8));
     Forward<Unit, 16, 4, 64, 64, 64, 84>.run(
-        Scores(args, batch), Query(args, batch), Key(args, batch), Value(args, batch), Result(args, batch), Unwanted(), Unwanted(), int(3) - tile);
+        Scores(args, batch), Query(args, batch), Key(args, batch), Value(args, batch), Result(args, batch), Unwanted(), Unwanted(), Unwanted(), int(3) - tile);
 }
