@@ -96,13 +96,15 @@ def test_gradients_and_results_that_go_unused(gpu):
     gpu.check(fn, torch.randperm(12 * 20).float().view(12, 20).requires_grad_(), exact=True)
 
 
-def test_nothing_to_sort(gpu):
+def test_nothing_to_sort_and_bad_arguments(gpu):
     def fn(x):
         return x[0, 0].sort(), x[0, 0].topk(1), x[:0].sort(), x.topk(0), x[:, :1].sort()
 
     gpu.check(fn, torch.randn(3, 4), exact=True)
     with pytest.raises(RuntimeError, match="k not in range"):
         gpu.compile(torch.topk)(torch.randn(3, device=gpu.device), 4)
+    with pytest.raises(RuntimeError, match="Dimension out of range"):
+        gpu.compile(torch.sort)(torch.randn(3, device=gpu.device), 1)
 
 
 def test_the_cpu_keeps_atens_sort(cpu):

@@ -8,6 +8,7 @@ import torch
 from torch._inductor import ir, lowering
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import OpsValue, V, ops
+from torch._prims_common import canonicalize_dim
 
 from slang_inductor.dtypes import from_torch
 from slang_inductor.ir import Algorithm, Axis, DType
@@ -81,7 +82,7 @@ def _reason_to_fall_back(x: Any, dim: int) -> str | None:
 
 def _sorted(x: Any, dim: int, descending: bool) -> Any:
     """The current op's results, which may hold only the first few of each row."""
-    node, dim = V.graph.current_node, dim % max(len(x.get_size()), 1)
+    node, dim = V.graph.current_node, canonicalize_dim(len(x.get_size()), dim)
     if reason := _reason_to_fall_back(x, dim):
         context.current().fallback_reasons[node.target.overloadpacket] = reason
         return None
