@@ -1,6 +1,6 @@
 """`flex_attention` beside Inductor's Triton: 4 rows of 4,096 tokens with 16 heads, in bfloat16.
 
-Times are the GPU's, with the host ahead. The backward's is that of both passes, less the forward's.
+Times are the GPU's. The backward's is that of both passes, less the forward's.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """A token, a prompt and one product, in 16 and 4 bits, beside Inductor and llama.cpp.
 
 Weights are random. `ms` is the median wall time of a call whose result the host reads. `GPU ms` is
-that of calls in a row, with the host ahead. Bandwidth counts weights and the cache's filled part.
+by the GPU's own clock. Bandwidth counts weights and the cache's filled part.
 """
 
 import sys

@@ -1,13 +1,13 @@
 """The compilers, and the GPU's time under each."""
 
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from bench.own_device.common import opened
+from slang_inductor.runtime.streamed import device as streamed
 
 COMPILERS = {
     "cuda": {"backend": "slang", "mode": "reduce-overhead"},
@@ -24,7 +24,7 @@ def device_for(how: str) -> torch.device:
 
 
 def gpu_seconds(call: Callable[[], Any], device: torch.device) -> float:
-    """On the slang device the host has no head start, so this is the slower of the two."""
+    """By the GPU's own clock: events around calls that are queued, or timestamps in each submit."""
 
     def on_cuda() -> float:
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -37,13 +37,7 @@ def gpu_seconds(call: Callable[[], Any], device: torch.device) -> float:
         return start.elapsed_time(stop) / 1e3
 
     def on_the_device() -> float:
-        call()
-        torch.slang.synchronize()
-        start = time.perf_counter()
-        for _ in range(_CALLS):
-            call()
-        torch.slang.synchronize()
-        return time.perf_counter() - start
+        return sum(streamed.current().stream.seconds(call) for _ in range(_CALLS))
 
     timed = on_cuda if device.type == "cuda" else on_the_device
     return statistics.median(timed() for _ in range(_ROUNDS)) / _CALLS

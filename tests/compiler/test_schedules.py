@@ -185,8 +185,7 @@ def test_drawn_schedules_of_thin_products(gpu, fn):
     def draw(kernel, device):
         schedule = draw_schedule(random, ir.as_reduction(kernel), device)
         outputs = random.choice([1, 2, 4]) if kernel.products else 0
-        prefetches = schedule.prefetches or bool(outputs and random.random() < 0.5)
-        return dataclasses.replace(schedule, outputs=outputs, prefetches=prefetches)
+        return dataclasses.replace(schedule, outputs=outputs)
 
     with fresh_cache():
         for _ in range(EXAMPLES):

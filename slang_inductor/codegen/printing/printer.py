@@ -43,13 +43,6 @@ class _ShaderPrinter:
         row_lanes = geometry.lanes if grid.by_column else geometry.one_lane
         self.row = Cursor(row_lanes, body.free_names(), live_lanes=grid.live_columns)
         self.cursors = grid.cursors()
-        self.weights = {
-            at: load
-            for at, load in enumerate(self.kernel.values)
-            if isinstance(load, Load)
-            and {"x", "r"} <= self.kernel.dependence[at]
-            and not [*load.inputs()]
-        }
 
     def print(self) -> Shader:
         kernel, schedule = self.kernel, self.schedule
@@ -80,11 +73,16 @@ class _ShaderPrinter:
             return
         self.out.line("letNextStart();")
         if self.schedule.outputs and not self.schedule.resident:
+            weights = [
+                load
+                for load, axes in zip(self.kernel.values, self.kernel.dependence, strict=True)
+                if isinstance(load, Load) and {"x", "r"} <= axes and not [*load.inputs()]
+            ]
             with self.out.block(""):
                 if self.grid.loops:
                     self.out.line("let iteration = 0;")
                 with self.body.step_loop(self.cursors[0]):
-                    for load in self.weights.values():
+                    for load in weights:
                         self.out.line(f"args.{load.buffer}.prefetch({self.grid.text(load.index)});")
         self.out.line("awaitEarlier();")
 
@@ -99,7 +97,10 @@ class _ShaderPrinter:
         blocks, groups = grid.text(geometry.row_blocks), grid.text(geometry.x_groups)
         with self.out.block(f"for (var block = xGroup; block < {blocks}; block += {groups})"):
             for loads, ahead, current in prefetched:
-                self.take_over(loads, ahead, current)
+                for name in map(self.body.name, loads):
+                    self.out.line(f"let {name} = {name}{ahead.tag};")
+                untagged = dataclasses.replace(ahead, tag="")
+                current.names |= self.body.declare(untagged, loads, print=False)
             self.print_prefetch(prefetched, block + geometry.x_groups)
             grid.print_x(block)
             self.print_passes()
@@ -214,45 +215,12 @@ class _ShaderPrinter:
             # A peeled row's two ends are loaded first, to be in flight beside its middle.
             for cursor in ends:
                 self.print_fetch(cursor, wanted_at(cursor), later)
-            early = self.loads_ahead(wanted_at(bulk)) if not (backwards or ends) else []
-            ahead = dataclasses.replace(bulk, tag="_next")
-            self.body.declare(ahead, early)
-            self.print_ahead(early, ahead, first=True)
             with self.out.block(self.grid.iteration_loop(backwards=backwards)):
-                self.take_over(early, ahead, bulk)
-                self.print_ahead(early, ahead, first=False)
                 self.print_fetch(bulk, wanted_at(bulk), later)
                 self.print_work(bulk, wanted_at(bulk), later)
             for cursor in ends:
                 self.print_work(cursor, wanted_at(cursor), later)
         reductions.merge(self.row.names)
-
-    def loads_ahead(self, wanted: Wanted) -> list[int]:
-        """The weights that each iteration loads for the next."""
-        if not (self.schedule.prefetches and self.grid.loops) or self.schedule.resident:
-            return []
-        return [
-            at for at in self.kernel.closure(wanted.roots(), self.row.names) if at in self.weights
-        ]
-
-    def print_ahead(self, loads: list[int], ahead: Cursor, first: bool) -> None:
-        if not loads:
-            return
-        cursor = dataclasses.replace(ahead, names={})
-        if not first:
-            cursor.position = f"{ahead.position} + {self.schedule.r_per_iteration}"
-            cursor.guard = conjunction(
-                self.grid.live, f"r < {self.grid.text(self.geometry.r_size)}"
-            )
-        with self.out.block("" if first else None):
-            if first:
-                self.out.line("let iteration = 0;")
-            self.body.print(cursor, Wanted(loads, declared=loads))
-
-    def take_over(self, loads: list[int], ahead: Cursor, current: Cursor) -> None:
-        for name in map(self.body.name, loads):
-            self.out.line(f"let {name} = {name}{ahead.tag};")
-        current.names |= self.body.declare(dataclasses.replace(ahead, tag=""), loads, print=False)
 
     def print_fetch(self, cursor: Cursor, wanted: Wanted, later: Sequence[int]) -> None:
         """Starts the loads of all steps before any is used. On a GPU that hides their latency."""

@@ -54,7 +54,7 @@ class Schedule:
     resident: int | None = None
     """Starts only this many groups for each processor. Each loops over blocks of rows."""
     prefetches: bool = False
-    """Loads each such block, or each iteration of a thin product, during the one before."""
+    """Loads each such block during the one before."""
     staged: bool = False
     """Loads that run along r pass through shared memory, so that whole subgroups follow them."""
     cluster: int = 1
@@ -98,7 +98,7 @@ class Schedule:
             self._require(several, "the groups of a row are alike, and have several threads")
         self._require(self.lanes_along == "r" or not self.peeled, "only rows are peeled")
         self._require(self.part is None or self.part > 1, "a part has several elements")
-        if self.resident is not None or (self.prefetches and not self.outputs):
+        if self.resident is not None or self.prefetches:
             whole_rows = self.lanes_along == "r" and not (self.peeled or self.part)
             self._require(
                 whole_rows and (self.resident or 0) > 0, "resident groups take whole rows"

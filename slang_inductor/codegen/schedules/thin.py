@@ -67,4 +67,3 @@ def changes(start: Schedule) -> Iterator[dict[str, int]]:
     for outputs in (start.outputs, start.outputs * 2, max(start.outputs // 2, 1)):
         yield from ({"outputs": outputs, "x_threads": x, "r_threads": r} for x, r in spreads)
     yield from ({"steps": start.steps * 2}, {"steps": start.steps // 2}, {"x_threads": x * 2})
-    yield {"prefetches": not start.prefetches}

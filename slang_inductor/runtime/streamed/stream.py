@@ -110,6 +110,7 @@ class LaunchStream:
         self._table = device.exclusively(device.lasting.allocate, _TABLE_BYTES)
         self._slots = [device.exclusively(self._new_slot) for _ in range(_MOST_IN_FLIGHT)]
         self._turn = 0
+        self._timed: list[float] | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._stop_gathering)
 
@@ -192,14 +193,15 @@ class LaunchStream:
         return staged, number
 
     def seconds(self, run: Callable[[], None]) -> float:
-        """The device's time for the launches of `run`, which must be few."""
+        """The device's time for the launches of `run`, without the gaps between their submits."""
         self.synchronize()
-        run()
-        return self._device.exclusively(self._time)
-
-    def _time(self) -> float:
-        self._queue.wait(self._submit(stopwatch=self._device.stopwatch))
-        return self._device.stopwatch.seconds()
+        self._timed = times = []
+        try:
+            run()
+            self._device.exclusively(self._submit)
+        finally:
+            self._timed = None
+        return sum(times)
 
     def _finish(self, number: int) -> None:
         """Waits, while other threads may go on, and raises this thread's first failed check."""
@@ -214,7 +216,7 @@ class LaunchStream:
             if slot.number <= number:
                 slot.report()
 
-    def _submit(self, then: Sequence[Copy] = (), stopwatch: Stopwatch | None = None) -> int:
+    def _submit(self, then: Sequence[Copy] = ()) -> int:
         """Submits all launches, and then the copies. Returns the number to wait for."""
         if self._in_doubt:
             self._settle(*self._in_doubt)
@@ -224,7 +226,11 @@ class LaunchStream:
             while not _fits(batch):
                 batch.pop()
             waiting -= len(batch)
+            stopwatch = None if self._timed is None else self._device.stopwatch
             self._submit_batch(batch, () if waiting else then, stopwatch)
+            if stopwatch and self._timed is not None:
+                self._queue.wait(self._queue.submitted)
+                self._timed.append(stopwatch.seconds())
             then = then if waiting else ()
         if then:
             self._queue.submit([self._device.transport.copy_commands(tuple(then))], None)
