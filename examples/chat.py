@@ -15,13 +15,15 @@ parser.add_argument("messages", nargs="*", help="with none, each line of the inp
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--tokens", type=int, default=200, help="the most in one reply")
 parser.add_argument("--eager", action="store_true", help="starts sooner, and replies more slowly")
-parser.add_argument("--bits", type=int, choices=(16, 4), default=16, help="of each weight")
+parser.add_argument("--bits", type=int, choices=(16, 4), default=16, help="of the layers' weights")
 flags = parser.parse_args()
 
 device = si.device()
 tokenizer = AutoTokenizer.from_pretrained(flags.model)
 model = AutoModelForCausalLM.from_pretrained(flags.model, dtype=torch.float16)
-model = (four_bits.quantise(model) if flags.bits == 4 else model).to(device)
+if flags.bits == 4:
+    four_bits.quantise(model.model.layers)  # A small model's vocabulary suffers most from it.
+model.to(device)
 uncompiled, compiled = model.forward, torch.compile(model.forward, backend="slang")
 
 

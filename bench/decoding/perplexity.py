@@ -5,7 +5,6 @@ product count. Needs the model's published weights.
 """
 
 import contextlib
-import copy
 import io
 import sys
 from collections.abc import Callable
@@ -45,10 +44,10 @@ def main() -> int:
     tokens = AutoTokenizer.from_pretrained(_MODEL)(_text(), return_tensors="pt").input_ids
     tokens = tokens[:, :_TOKENS]
     model = AutoModelForCausalLM.from_pretrained(_MODEL, dtype=torch.float16)
-    print(f"16 bits, eager: {_perplexity(model, model, tokens):.3f}")
-    expected = _perplexity(four_bits.quantise(model), model, tokens)
+    four_bits.quantise(model.model.layers)
+    expected = _perplexity(model, model, tokens)
     print(f"4 bits, eager: {expected:.3f}")
-    model = copy.deepcopy(model).to(si.device())
+    model = model.to(si.device())
     found = _perplexity(model, torch.compile(model, backend="slang", dynamic=False), tokens)
     print(f"4 bits, on {torch.slang.get_device_name()}: {found:.3f}, {found / expected - 1:+.2%}")
     return int(abs(found / expected - 1) > 0.01)

@@ -33,7 +33,7 @@ def is_thin(node: Node) -> bool:
 
 def _factor(tensor: Any, node: Node, reuse: sympy.Expr) -> Operand | Unpacked:
     is_packed = (V.graph.current_node, node) in unpacking.current().factors
-    if is_packed and isinstance(contents(tensor), ir.Pointwise):
+    if is_packed and isinstance(loops := contents(tensor), ir.Pointwise) and loops.get_read_names():
         return Unpacked(tensor)
     return with_aligned_rows(Operand(tensor), node, reuse)
 
