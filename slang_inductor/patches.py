@@ -18,6 +18,7 @@ from slang_inductor.lowering.graph import regions, wrapper
 from slang_inductor.lowering.inductor import composites, dropout, hooks, propagation
 from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops import calls
+from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.matrices import sdpa
 from slang_inductor.lowering.passes import pipeline
 from slang_inductor.patching import Patch, always, apply, instead
@@ -194,7 +195,7 @@ def install() -> None:
 
 @contextlib.contextmanager
 def while_tracing(graph: torch.fx.GraphModule, request: context.Request) -> Iterator[None]:
-    """Two composite ops change only while one graph is traced, since any backend would see that."""
+    """Composite ops change only while one graph is traced, since any backend would see that."""
     aten = torch.ops.aten
     with (
         # Afterwards, attention would be one of five ops, or quadratic in memory.
@@ -203,5 +204,9 @@ def while_tracing(graph: torch.fx.GraphModule, request: context.Request) -> Iter
         ),
         # An idle dropout is its operand in eager, and a copy of it when traced.
         composites.replaced(aten.dropout.default, dropout.keys_for(graph), dropout.as_in_eager),
+        contextlib.ExitStack() as more,
     ):
+        # Their gradients would be atomic adds, cuDNN's sampler, or an op for each position.
+        for stand_in in gathers.stand_ins(request):
+            more.enter_context(composites.replaced(*stand_in))
         yield

@@ -31,6 +31,7 @@ def _by_nonzero(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 # Any other op has its name in torch.
 _OPS: dict[str, Callable[..., Tensor]] = {
     "dot": torch.mul,
+    "row_length": lambda _, length: length,
     "truediv": torch.div,
     "floordiv": _by_nonzero(torch.floor_divide),
     "truncdiv": _by_nonzero(functools.partial(torch.div, rounding_mode="trunc")),
@@ -53,7 +54,7 @@ class Evaluation:
         self, kernel: ir.Kernel, numbers: Mapping[str, Any], read: Callable[[str, Tensor], Tensor]
     ) -> None:
         """`numbers` are the sizes and scalars. `read` gives a buffer's elements at some indices."""
-        is_sampled, kernel = kernel.products > 0, ir.as_reduction(kernel)
+        is_sampled, kernel = bool(kernel.products or kernel.ragged), ir.as_reduction(kernel)
         self.kernel, self._numbers, self._read = kernel, numbers, read
         if kernel.algorithm:
             raise NoReference(kernel.algorithm.name)

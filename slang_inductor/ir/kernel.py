@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from slang_inductor.ir.dtype import DType
 from slang_inductor.ir.index import Index, product
@@ -13,8 +14,10 @@ from slang_inductor.ir.ops import (
     Chain,
     Check,
     ColumnSum,
+    Constant,
     Effect,
     Indexed,
+    IndexValue,
     Invoke,
     Load,
     Reduce,
@@ -28,6 +31,14 @@ from slang_inductor.ir.ranges import Facts, Range, range_of
 
 _TERMS_FOR_AN_ELEMENT = 16
 _PASSES_OF_A_SORT = 8
+
+
+class Ragged(NamedTuple):
+    """Of rows that end early, each at a place that is read from data."""
+
+    length: int
+    """The value that has a row's own."""
+    usual: Index
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ class Kernel:
     @cached_property
     def work(self) -> Index:
         """Roughly how long it takes, as a count of elements that pass through memory."""
+        if self.ragged:
+            return self.rows * self.ragged.usual
         if self.algorithm is None:
             return self.rows * self.row_size * max(self.products, 1)
         if self.algorithm.name == "sort":
@@ -67,6 +80,17 @@ class Kernel:
         # Attention's last two axes are those of two products, one after the other.
         terms = product(axis.size for axis in self.algorithm.axes[:3]) * self.rows * self.row_size
         return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)
+
+    @cached_property
+    def ragged(self) -> Ragged | None:
+        for at, value in enumerate(self.values):
+            if isinstance(value, Apply) and value.op == "row_length":
+                usual = self.values[value.operands[0]]
+                if isinstance(usual, IndexValue):
+                    return Ragged(at, usual.index)
+                assert isinstance(usual, Constant)
+                return Ragged(at, Index.of(int(usual.value)))
+        return None
 
     @cached_property
     def products(self) -> int:

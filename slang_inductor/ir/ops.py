@@ -117,6 +117,7 @@ class Apply(Node):
 
     A 16-bit float is held in 32 bits. Only loads and casts have such a type; arithmetic does not.
     The op `dot` multiplies the two factors of a term of a matrix product.
+    `row_length(usual, length)` is `length`, and promises that the row's later terms change nothing.
     """
 
     dtype: DType

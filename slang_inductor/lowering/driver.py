@@ -19,6 +19,7 @@ from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
 from slang_inductor.lowering.memory import aliases, layouts
 from slang_inductor.lowering.ops import calls
+from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.sorting import decompositions as sorting
 from slang_inductor.toolchain.cache import digest, package_digest
 
@@ -93,7 +94,7 @@ def compile_graph(
 
     with_right_views = aliases.corrector(graph)
     with config.patch(settings):
-        table = decompositions.table() | sorting.table(request)
+        table = decompositions.table() | sorting.table(request) | gathers.table(request)
     return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 
 

@@ -85,6 +85,7 @@ _INTEGER = {
     **_infix(bitwise_and="&", bitwise_or="|", bitwise_xor="^"),
     "bitwise_not": Spelling("~{0}"),
     "bit_field": Spelling("bitField({all})"),
+    "row_length": Spelling("{1}"),
     **_calls(
         "integer",
         "add sub mul neg abs sign minimum maximum fmod remainder",

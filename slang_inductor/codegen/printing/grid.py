@@ -79,10 +79,14 @@ class GridPrinter:
             line(f"let head = {self.text(call('min', to_aligned, geometry.r_size))};")
             line(f"let tail = head + ({self.text(geometry.r_size)} - head & ~{lanes - 1});")
 
-    def iteration_loop(self, *, backwards: bool = False) -> str | None:
+    def iteration_loop(self, *, backwards: bool = False, length: str | None = None) -> str | None:
+        """`length` is the text of a ragged row's own."""
         iterations = self.geometry.iterations
         if not self.loops:
             return None
+        if length:
+            reached = f"iteration * {self.schedule.r_per_iteration} < {self.integer}({length})"
+            return f"for ({self.integer} iteration = 0; {reached}; iteration++)"
         if backwards:
             last = self.text(iterations - 1)
             return f"for ({self.integer} iteration = {last}; iteration >= 0; iteration--)"

@@ -215,12 +215,19 @@ class _ShaderPrinter:
             # A peeled row's two ends are loaded first, to be in flight beside its middle.
             for cursor in ends:
                 self.print_fetch(cursor, wanted_at(cursor), later)
-            with self.out.block(self.grid.iteration_loop(backwards=backwards)):
+            loop = self.grid.iteration_loop(backwards=backwards, length=self.ragged_length())
+            with self.out.block(loop):
                 self.print_fetch(bulk, wanted_at(bulk), later)
                 self.print_work(bulk, wanted_at(bulk), later)
             for cursor in ends:
                 self.print_work(cursor, wanted_at(cursor), later)
         reductions.merge(self.row.names)
+
+    def ragged_length(self) -> str | None:
+        """Where a thread's lanes may lie in different rows, it walks to the end of the longest."""
+        ragged = self.kernel.ragged
+        is_shared = ragged and ragged.length not in self.row.lanes.varying
+        return self.row.names.get(ragged.length) if ragged and is_shared else None
 
     def print_fetch(self, cursor: Cursor, wanted: Wanted, later: Sequence[int]) -> None:
         """Starts the loads of all steps before any is used. On a GPU that hides their latency."""

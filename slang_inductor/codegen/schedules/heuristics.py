@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from slang_inductor.codegen.counts import ceil_div, power_above, power_below, row_threads
 from slang_inductor.codegen.passes import rewrites
+from slang_inductor.codegen.schedules import ragged
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.schedules.schedule import Schedule, can_chain, can_cluster, can_split
 from slang_inductor.codegen.schedules.traffic import Traffic
@@ -24,6 +25,8 @@ _ELEMENTS_IN_A_TASK = 32768
 
 
 def choose(kernel: Kernel, sizes: Facts, device: Description, may_split: bool = True) -> Schedule:
+    if kernel.ragged:
+        return ragged.choose(kernel, sizes, device)
     chooser = (_SerialChooser if device.serial else _GpuChooser)(kernel, sizes, device, may_split)
     if not kernel.reduced:
         return chooser.transpose() or chooser.pointwise()

@@ -153,7 +153,8 @@ class Schedule:
 
 def can_split(kernel: Kernel) -> bool:
     """A row's result may not overwrite something that its other parts have yet to read."""
-    return bool(kernel.reductions or kernel.scans) and not kernel.overwrites_row_input
+    folds = kernel.reductions or kernel.scans
+    return bool(folds) and not (kernel.overwrites_row_input or kernel.ragged)
 
 
 def can_cluster(kernel: Kernel) -> bool:

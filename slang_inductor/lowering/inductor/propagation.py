@@ -9,6 +9,8 @@ import torch
 from torch._inductor.index_propagation import IndexPropVar
 from torch.utils._sympy.value_ranges import bound_sympy
 
+_ARITHMETIC = "add", "sub", "mul", "minimum", "maximum"
+
 
 def propagate(
     original: Callable[..., Any],
@@ -34,6 +36,8 @@ def _bounds(handler: Any, expression: Any) -> tuple[float, float]:
 def _has_a_symbolic_form(
     handler: Any, op: str, operands: Sequence[Any], args: Sequence[Any]
 ) -> bool:
+    if op in _ARITHMETIC and any(isinstance(each, int | float) for each in args):
+        return False  # Our own lowerings pass plain numbers, which have no dtype.
     floats = [each for each in operands if isinstance(each, float)]
     if op in ("minimum", "maximum"):
         return not any(map(math.isnan, floats))

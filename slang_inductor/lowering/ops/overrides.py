@@ -16,7 +16,8 @@ from slang_inductor.dtypes import DTYPES, FLOAT8
 from slang_inductor.ir import DType
 from slang_inductor.lowering import context
 from slang_inductor.lowering.memory import layouts
-from slang_inductor.lowering.ops import calls, pooling
+from slang_inductor.lowering.ops import calls, cumprod, pooling
+from slang_inductor.lowering.ops.gathers import bags, depthwise, grids, resizing
 from slang_inductor.lowering.ops.matrices import (
     convolution,
     flex,
@@ -59,6 +60,8 @@ def lower(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     has_library = context.current().request.description.has_vendor_library
     if target.name().startswith("aten::_scaled_dot_product") and not has_library:
         context.current().fallback_reasons[target] = sdpa.LIMITS
+    if target in _DEPTHWISE and (ours := _DEPTHWISE[target](*args, **kwargs)) is not None:
+        return ours
     if target in _WITHOUT_A_LIBRARY and _is_ours_to_run(target):
         return _WITHOUT_A_LIBRARY[target](*args, **kwargs)
     override = _OVERRIDES.get(target) or _OVERRIDES.get(target.overloadpacket)
@@ -163,6 +166,14 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     torch.ops.prims.rev: _reverse,
     experts.picked_op: picked.product,
     **sorts.LOWERINGS,
+    cumprod.recurrence_op: cumprod.recurrence,
+    **bags.LOWERINGS,
+    **grids.LOWERINGS,
+    **resizing.LOWERINGS,
+}
+_DEPTHWISE: dict[object, Callable[..., Any]] = {
+    aten.convolution.default: depthwise.convolve,
+    aten.convolution_backward.default: depthwise.gradients,
 }
 _WITHOUT_A_LIBRARY: dict[object, Callable[..., Any]] = {
     aten.mm.default: matmul.product,

@@ -1,0 +1,1 @@
+"""Ops that read a few elements for each result: sampling, resizing, bags and windows."""

@@ -1,0 +1,264 @@
+"""`grid_sample` in two and three dimensions, and its gradients.
+
+With many channels and samples, the image is read and its gradient is summed with the channels side
+by side. One wide load, or one wide atomic add, then serves several.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch._inductor import lowering
+from torch._inductor.utils import sympy_product
+from torch._inductor.virtualized import V, ops
+from torch.utils._sympy.functions import CeilDiv, Min
+
+from slang_inductor.lowering import context
+from slang_inductor.lowering.inductor import compat
+from slang_inductor.lowering.ops.gathers import loops
+from slang_inductor.lowering.ops.gathers.loops import number
+from slang_inductor.lowering.ops.matrices.operands import Position, is_less
+
+_LINEAR, _NEAREST, _CUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+_MANY_CHANNELS = 4
+_MOST_ADDS_OF_A_THREAD = 16
+_FAR, _OUTSIDE = 2.0**30, -100.0
+
+
+def check(x: torch.Tensor, grid: torch.Tensor, mode: int, padding: int, rank: int) -> None:
+    def require(condition: Any, rule: str) -> None:
+        shapes = f"an input of shape {[*x.shape]} and a grid of shape {[*grid.shape]}"
+        torch._check(condition, lambda: f"grid_sample takes {rule}. It got {shapes}.")
+
+    require(x.dim() == grid.dim() == rank + 2, f"tensors of {rank + 2} dimensions")
+    require(x.device == grid.device, "tensors on one device")
+    require(x.dtype is grid.dtype and x.is_floating_point(), "tensors of one floating-point dtype")
+    require(x.size(0) == grid.size(0), "a grid for each item of the batch")
+    require(grid.size(-1) == rank, f"{rank} coordinates for each sample")
+    for size in x.shape[2:]:
+        require(size > 0, "an input that is not empty in space")
+    require(padding in range(3), "one of three padding modes")
+    require(mode in range(3 if rank == 2 else 2), "bilinear, nearest or, in 2-D, bicubic sampling")
+
+
+class _Tap(NamedTuple):
+    """One element along one axis."""
+
+    at: Any
+    weight: Any
+    slope: Any
+    """The weight's derivative by the grid's coordinate."""
+
+
+class _Sampler:
+    def __init__(self, x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> None:
+        self.mode, self._padding, self._aligned = mode, padding, aligned
+        self.batch, self.channels, *self.space = x.get_size()
+        self.samples = grid.get_size()[1:-1]
+        self.dtype = loops.computed(x.get_dtype())
+        self.taps = (2, 1, 4)[mode] ** len(self.space)
+        grid.realize_hint()
+        self._coordinate = grid.make_loader()
+
+    @property
+    def turns_channels(self) -> bool:
+        """Whether a pass that puts the channels last pays for itself."""
+        reads, pixels = sympy_product(self.samples) * self.taps, sympy_product(self.space)
+        channels, reads, pixels = map(compat.size_hint, (self.channels, reads, pixels))
+        is_wide = channels % _MANY_CHANNELS == 0 or channels > 4 * _MANY_CHANNELS
+        return is_wide and reads >= 2 * pixels
+
+    def image(self, x: Any) -> Callable[[Position], Any]:
+        if self.turns_channels:
+            return loops.with_channels_last(x).make_loader()
+        x.realize_hint()
+        return x.make_loader()
+
+    def axes(self, item: sympy.Expr, sample: Position) -> list[list[_Tap]]:
+        """The grid names the last axis first."""
+        which = map(sympy.Integer, reversed(range(len(self.space))))
+        given = (self._coordinate([item, *sample, each]) for each in which)
+        return [self._taps(*pair) for pair in zip(given, self.space, strict=True)]
+
+    def _taps(self, given: Any, size: sympy.Expr) -> list[_Tap]:
+        span = number(size - 1 if self._aligned else size, self.dtype)
+        slope = span * number(0.5, self.dtype)
+        place = (given + 1.0) * slope if self._aligned else (given + 1.0) * slope - 0.5
+        if self.mode != _CUBIC:
+            place, slope = self._padded(place, slope, size)
+        place = ops.where(ops.lt(ops.abs(place), _FAR), place, _OUTSIDE)
+        if self.mode == _NEAREST:
+            return [_Tap(ops.to_dtype(ops.round(place), torch.int32), None, None)]
+        first = ops.floor(place)
+        fraction = place - first
+        if self.mode == _LINEAR:
+            at = ops.to_dtype(first, torch.int32)
+            return [_Tap(at, ops.sub(1.0, fraction), -slope), _Tap(at + 1, fraction, slope)]
+        places = (self._padded(first + float(step), slope, size)[0] for step in range(-1, 3))
+        every = zip(places, loops.cubic_weights(fraction), _cubic_slopes(fraction), strict=True)
+        return [_Tap(ops.to_dtype(at, torch.int32), w, rise * slope) for at, w, rise in every]
+
+    def _padded(self, place: Any, slope: Any, size: sympy.Expr) -> tuple[Any, Any]:
+        if self._padding == _ZEROS:
+            return place, slope
+        last = number(size - 1, self.dtype)
+        if self._padding == _REFLECTION:
+            edge, span = (0.0, last) if self._aligned else (-0.5, number(size, self.dtype))
+            distance = ops.abs(place - edge)
+            flips = ops.floor(distance / span)
+            rest, is_even = ops.fmod(distance, span), ops.eq(ops.floor(flips * 0.5) * 2.0, flips)
+            slope = ops.where(ops.eq(is_even, ops.ge(place, edge)), slope, -slope)
+            place = ops.where(is_even, rest, span - rest) + edge
+        is_past_first, is_past_last = ops.gt(place, 0.0), ops.ge(place, last)
+        slope = ops.where(is_past_first & ops.lt(place, last), slope, 0.0)
+        return ops.where(is_past_last, last, ops.where(is_past_first, place, 0.0)), slope
+
+    def corners(self, axes: Sequence[Sequence[_Tap]]) -> Iterator[tuple[Position, Sequence[_Tap]]]:
+        places = [
+            [loops.position(tap.at, size) for tap in taps]
+            for taps, size in zip(axes, self.space, strict=True)
+        ]
+        return zip(itertools.product(*places), itertools.product(*axes), strict=True)
+
+
+def _cubic_slopes(fraction: Any) -> list[Any]:
+    def near(distance: Any) -> Any:
+        return (distance * 3.75 - 4.5) * distance
+
+    def far(distance: Any) -> Any:
+        return (distance * -2.25 + 7.5) * distance - 6.0
+
+    return [
+        far(fraction + 1.0),
+        near(fraction),
+        -near(ops.sub(1.0, fraction)),
+        -far(ops.sub(2.0, fraction)),
+    ]
+
+
+def _product(factors: Sequence[Any]) -> Any:
+    return None if factors[0] is None else functools.reduce(operator.mul, factors)
+
+
+def _is_left_to_aten(x: Any) -> bool:
+    return context.current().describe(x.get_device()).serial
+
+
+def sample(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
+    if _is_left_to_aten(x):
+        return None
+    sampler = _Sampler(x, grid, mode, padding, aligned)
+    ranges = [sampler.batch, sampler.channels, *sampler.samples]
+    if loops.is_empty(x, grid):
+        return loops.zeros(x, ranges)
+    image = sampler.image(x)
+
+    def sampled(index: Position) -> Any:
+        item, channel, *where = index
+        return loops.weighted_sum(
+            (image([item, channel, *place]), _product([tap.weight for tap in taps]))
+            for place, taps in sampler.corners(sampler.axes(item, where))
+        )
+
+    return loops.pointwise(x, ranges, sampled)
+
+
+def gradients(
+    gradient: Any, x: Any, grid: Any, mode: int, padding: int, aligned: bool, wanted: Sequence[bool]
+) -> Any:
+    if _is_left_to_aten(x):
+        return None
+    if wanted[0] and torch.are_deterministic_algorithms_enabled():
+        reason = "ours adds in no fixed order, and deterministic algorithms are on"
+        context.current().fallback_reasons[V.graph.current_node.target.overloadpacket] = reason
+        return None
+    sampler, is_empty = _Sampler(x, grid, mode, padding, aligned), loops.is_empty(gradient)
+    of_image = loops.zeros(x, x.get_size()) if wanted[0] else None
+    of_grid = loops.zeros(grid, grid.get_size())
+    has_slopes = wanted[1] and mode != _NEAREST and not is_empty
+    if has_slopes:
+        gradient.realize_hint()
+        of_grid = _grid_gradient(sampler, gradient, x)
+    if wanted[0] and not is_empty:
+        of_image = lowering.to_dtype(_image_gradient(sampler, gradient), x.get_dtype())
+    return [of_image, of_grid]
+
+
+def _grid_gradient(sampler: _Sampler, gradient: Any, x: Any) -> Any:
+    image, load = sampler.image(x), gradient.make_loader()
+
+    def term(axis: int, outer: Position, inner: Position) -> Any:
+        item, *where = outer
+        rise = loops.weighted_sum(
+            (
+                image([item, *inner, *place]),
+                _product([t.slope if n == axis else t.weight for n, t in enumerate(taps)]),
+            )
+            for place, taps in sampler.corners(sampler.axes(item, where))
+        )
+        return rise * load([item, *inner, *where])
+
+    ranges, depth = [sampler.batch, *sampler.samples], [sampler.channels]
+    sums = [
+        loops.sum_over(x, ranges, depth, functools.partial(term, axis), sampler.dtype)
+        for axis in reversed(range(len(sampler.space)))
+    ]
+    for each in sums:  # One kernel makes all, and reads the image once.
+        each.realize()
+    stacked = lowering.pointwise_cat([lowering.unsqueeze(each, -1) for each in sums], len(ranges))
+    return lowering.to_dtype(stacked, x.get_dtype())
+
+
+def _image_gradient(sampler: _Sampler, gradient: Any) -> Any:
+    """A thread takes a run of samples. Neighbours that fall in one cell share their atomic adds."""
+    turns, load = sampler.turns_channels, gradient.make_loader()
+    *lines, length = sampler.samples
+    run = max(min(_MOST_ADDS_OF_A_THREAD // sampler.taps, 4), 1) if turns else 1
+    run = run if sampler.mode != _CUBIC and compat.size_hint(length) >= 4 * run else 1
+    is_ragged = not V.graph.sizevars.statically_known_multiple_of(length, run)
+
+    def arranged(item: Any, channel: Any, space: Position) -> list[Any]:
+        return [item, *space, channel] if turns else [item, channel, *space]
+
+    def adds(index: Position) -> Iterator[tuple[Position, Any]]:
+        item, *rest = index
+        channel, (*line, start) = (rest[-1], rest[:-1]) if turns else (rest[0], rest[1:])
+        steps = [start * run + step for step in range(run)]
+        samples = [[*line, Min(at, length - 1) if is_ragged else at] for at in steps]
+        cells = [sampler.axes(item, each) for each in samples]
+        carried, joins = [None] * sampler.taps, None
+        for step, axes in enumerate(cells):
+            value = load([item, channel, *samples[step]])
+            if is_ragged and step:
+                value = ops.where(is_less(steps[step], length), value, 0.0)
+            weights = (_product([tap.weight for tap in taps]) for taps in itertools.product(*axes))
+            shares = [value if weight is None else value * weight for weight in weights]
+            if joins is not None:
+                pairs = zip(shares, carried, strict=True)
+                shares = [ops.where(joins, own + earlier, own) for own, earlier in pairs]
+            if step + 1 < run:
+                both = zip(axes, cells[step + 1], strict=True)
+                joins = functools.reduce(operator.and_, (ops.eq(a[0].at, b[0].at) for a, b in both))
+                axes = [[t._replace(at=ops.where(joins, -1, t.at)) for t in axes[0]], *axes[1:]]
+            carried = shares
+            for (place, _), share in zip(sampler.corners(axes), shares, strict=True):
+                yield arranged(item, channel, place), share
+
+    size = arranged(sampler.batch, sampler.channels, sampler.space)
+    ranges = arranged(sampler.batch, sampler.channels, [*lines, CeilDiv(length, run)])
+    total = loops.added_up(gradient, size, ranges, adds)
+    last = len(size) - 1
+    return lowering.permute(total, [0, last, *range(1, last)]) if turns else total
+
+
+LOWERINGS: dict[object, Callable[..., Any]] = {
+    torch.ops.aten.grid_sampler_2d.default: sample,
+    torch.ops.aten.grid_sampler_3d.default: sample,
+    torch.ops.aten.grid_sampler_2d_backward.default: gradients,
+    torch.ops.aten.grid_sampler_3d_backward.default: gradients,
+}
