@@ -8,45 +8,60 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import ir, lowering
+from torch._inductor import ir
 from torch._inductor.virtualized import ops
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-_library = torch.library.Library("slang_vulkan", "FRAGMENT")
-# result[i] = terms[i] + factors[i] * result[i - 1]
-_library.define("recurrence(Tensor factors, Tensor terms, int dim) -> Tensor")
-recurrence_op = torch.ops.slang_vulkan.recurrence.default
+from slang_inductor.lowering.ops.gathers import loops
+from slang_inductor.lowering.ops.matrices.operands import Position, is_less
+
+loops.library.define("cumprod_gradient(Tensor given, Tensor x, Tensor result, int dim) -> Tensor")
+gradient_op = torch.ops.slang_vulkan.cumprod_gradient.default
 
 
-@torch.library.register_fake(recurrence_op, lib=_library)
-def _(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
-    return terms.new_empty(terms.shape)
+@torch.library.register_fake(gradient_op, lib=loops.library)
+def _(given: Tensor, *_: Any) -> Tensor:
+    return given.new_empty(given.shape)
 
 
-def recurrence(factors: Any, terms: Any, dim: int) -> Any:
+def stand_in(
+    original: Callable[..., Tensor], given: Tensor, x: Tensor, dim: int, result: Tensor
+) -> Tensor:
+    """ATen's own, when it is traced, may take several ops for each position along `dim`."""
+    is_short = x.dim() == 0 or guard_or_false(x.numel() == 0) or guard_or_false(x.size(dim) == 1)
+    is_differentiated = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active()
+    if is_short or is_differentiated or not result.is_floating_point():
+        return original(given, x, dim, result)
+    return gradient_op(given, x, result, dim % x.dim())
+
+
+def gradient(given: Any, x: Any, result: Any, dim: int) -> Any:
+    size, dtype = given.get_size(), loops.computed(given.get_dtype())
+    last = size[dim] - 1
+
+    def load(tensor: Any, index: Position, at: Any) -> Any:
+        return ops.to_dtype(tensor.make_loader()([*index[:dim], at, *index[dim + 1 :]]), dtype)
+
+    def factor(index: Position) -> Any:
+        return loops.masked([is_less(0, index[dim])], lambda: load(x, index, last - index[dim] + 1))
+
     def combine(earlier: Any, later: Any) -> tuple[Any, Any]:
         # The factors' product may overflow where the sum that it would scale is still zero.
         carried = ops.where(ops.eq(earlier[1], 0.0), earlier[1], earlier[1] * later[0])
         return earlier[0] * later[0], carried + later[1]
 
-    settings = lowering._make_scan_inner(terms, axis=dim, dtype=None)
-    settings["dtypes"] = (terms.get_dtype(),) * 2
-    settings["inner_fns"] = factors.make_loader(), terms.make_loader()
-    return ir.Scan.create(**settings, combine_fn=combine)[1]
+    _, backwards = ir.Scan.create(
+        device=given.get_device(),
+        dtypes=(dtype, dtype),
+        inner_fns=(factor, lambda index: load(given, index, last - index[dim])),
+        size=size,
+        axis=dim,
+        combine_fn=combine,
+    )
 
+    def scaled(index: Position) -> Any:
+        has_earlier = is_less(0, index[dim])
+        before = loops.masked([has_earlier], lambda: load(result, index, index[dim] - 1))
+        return ops.where(has_earlier, before, 1.0) * load(backwards, index, last - index[dim])
 
-def gradient(
-    original: Callable[..., Tensor], given: Tensor, x: Tensor, dim: int, result: Tensor
-) -> Tensor:
-    """ATen's own, when it is traced, takes several ops for each position along `dim`."""
-    is_short = x.dim() == 0 or guard_or_false(x.numel() == 0) or guard_or_false(x.size(dim) == 1)
-    if is_short or not x.is_floating_point() or torch.is_grad_enabled():
-        return original(given, x, dim, result)
-    dim, dtype = dim % x.dim(), torch.promote_types(result.dtype, torch.float32)
-
-    def moved_on(tensor: Tensor) -> Tensor:
-        sides = [0, 0] * (x.dim() - 1 - dim) + [1, -1]
-        return torch.ops.aten.constant_pad_nd(tensor.to(dtype), sides, 1)
-
-    sums = recurrence_op(moved_on(x.flip(dim)), given.to(dtype).flip(dim), dim).flip(dim)
-    return (moved_on(result) * sums).to(given.dtype)
+    return loops.pointwise(given, size, scaled)

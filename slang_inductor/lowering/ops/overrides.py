@@ -166,7 +166,7 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     torch.ops.prims.rev: _reverse,
     experts.picked_op: picked.product,
     **sorts.LOWERINGS,
-    cumprod.recurrence_op: cumprod.recurrence,
+    cumprod.gradient_op: cumprod.gradient,
     **bags.LOWERINGS,
     **grids.LOWERINGS,
     **resizing.LOWERINGS,

@@ -25,9 +25,15 @@ _INDEXING = """index _unsafe_index index_select gather index_put index_put_ inde
 _LAYERS = """native_layer_norm native_layer_norm_backward native_batch_norm
     native_batch_norm_backward native_group_norm native_group_norm_backward
     max_pool2d_with_indices max_pool2d_with_indices_backward avg_pool2d avg_pool2d_backward
-    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward upsample_nearest2d upsample_bilinear2d
-    upsample_nearest2d_backward reflection_pad1d reflection_pad2d replication_pad1d
+    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
+    reflection_pad1d reflection_pad2d replication_pad1d
     replication_pad2d glu glu_backward _prelu_kernel _prelu_kernel_backward"""
+_GATHERS = """grid_sampler_2d grid_sampler_3d _embedding_bag upsample_linear1d upsample_bilinear2d
+    upsample_trilinear3d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d"""
+_GATHERS += "".join(f" {name}_backward" for name in _GATHERS.split())
+_GATHERS += " _embedding_bag_forward_only _embedding_bag_per_sample_weights_backward"
 _LOSSES = """nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward mse_loss
     mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward"""
 _RARE_POINTWISE = """asinh acosh atanh lgamma digamma hypot logaddexp logaddexp2 xlogy logit
@@ -194,7 +200,7 @@ def _grouped_mm(
 
 _grouped = TracedOp(experts.grouped_op)
 _NAMES = " ".join(
-    (_REDUCTIONS, _SORTS, _PRODUCTS, _INDEXING, _LAYERS, _LOSSES, _RARE_POINTWISE)
+    (_REDUCTIONS, _SORTS, _PRODUCTS, _INDEXING, _LAYERS, _GATHERS, _LOSSES, _RARE_POINTWISE)
 ).split()
 KERNELS: dict[OpOverload, OpKernel] = {
     **{op: kernel for name in _NAMES for op, kernel in _kernels(name).items()},

@@ -47,9 +47,8 @@ gradient_op = torch.ops.slang_vulkan.resize_gradient.default
 
 @torch.library.register_fake(gradient_op, lib=loops.library)
 def _(gradient: torch.Tensor, space: Sequence[int], *_: Any) -> torch.Tensor:
-    kind = {"dtype": gradient.dtype, "device": gradient.device}
-    layout = suggest_memory_format(gradient)
-    return torch.empty([*gradient.shape[:2], *space], **kind, memory_format=layout)
+    size, layout = [*gradient.shape[:2], *space], suggest_memory_format(gradient)
+    return torch.empty(size, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
 
 
 def _floor(term: sympy.Expr, constant: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
@@ -218,8 +217,8 @@ def _axes(
     elif filter == "cubic" or "nearest" in filter:
         same = [False] * len(same)
     return [
-        _Axis(like, *sizes, filter, aligned, 0 if is_same else max(factor or 0, 0))
-        for *sizes, factor, is_same in zip(inputs, outputs, factors, same, strict=True)
+        _Axis(like, before, after, filter, aligned, 0 if is_same else max(factor or 0, 0))
+        for before, after, factor, is_same in zip(inputs, outputs, factors, same, strict=True)
     ]
 
 

@@ -114,11 +114,8 @@ def stand_ins(request: Request) -> Iterator[tuple[Any, Sequence[DispatchKey], Fu
     def where_taken(ours: Function) -> Function:
         return functools.partial(_where_taken, request, ours)
 
-    def cumprod_gradient(original: Function, given: Tensor, x: Tensor, *args: Any) -> Any:
-        is_ours = _kernels_take(request, x) and not torch._C._are_functorch_transforms_active()
-        return (functools.partial(cumprod.gradient, original) if is_ours else original)(
-            given, x, *args
-        )
+    def cumprod_gradient(original: Function, *args: Any) -> Any:
+        return _where_taken(request, functools.partial(cumprod.stand_in, original), original, *args)
 
     yield aten.cumprod_backward.default, [composite], cumprod_gradient
     if request.description.serial:
