@@ -197,6 +197,12 @@ def _(x):
     return (torch.rand_like(x) == 1).sum()
 
 
+@fault("A product of two `arange`s, modulo their length", whole(4, 4))
+def _(x):
+    steps = torch.arange(len(x), device=x.device)
+    return x + (steps[:, None] * steps + 2) % len(x)
+
+
 @fault("`arange` through bool and int8", whole(300))
 def _(x):
     steps = torch.arange(len(x), device=x.device)

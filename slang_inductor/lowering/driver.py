@@ -21,6 +21,7 @@ from slang_inductor.lowering.memory import aliases, layouts
 from slang_inductor.lowering.ops import calls
 from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.sorting import decompositions as sorting
+from slang_inductor.lowering.passes import complex_numbers
 from slang_inductor.toolchain.cache import digest, package_digest
 
 Finish = Callable[[Any, context.Compilation], Any]
@@ -95,7 +96,8 @@ def compile_graph(
     with_right_views = aliases.corrector(graph)
     with config.patch(settings):
         table = decompositions.table() | sorting.table(request) | gathers.table(request)
-    return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
+    with complex_numbers.spelt_out_for(request):
+        return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 
 
 def reset_cuda_graphs() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor.index_propagation import IndexPropVar
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 from torch.utils._sympy.value_ranges import bound_sympy
 
 _ARITHMETIC = "add", "sub", "mul", "minimum", "maximum"
@@ -33,11 +34,18 @@ def _bounds(handler: Any, expression: Any) -> tuple[float, float]:
     return float(found.lower), float(found.upper)
 
 
+def _changes_in_a_loop(expression: Any) -> bool:
+    sizes = SymT.SIZE, SymT.UNBACKED_INT, SymT.PRECOMPUTED_SIZE
+    return not all(symbol_is_type(each, sizes) for each in sympy.sympify(expression).free_symbols)
+
+
 def _has_a_symbolic_form(
     handler: Any, op: str, operands: Sequence[Any], args: Sequence[Any]
 ) -> bool:
     if op in _ARITHMETIC and any(isinstance(each, int | float) for each in args):
         return False  # Our own lowerings pass plain numbers, which have no dtype.
+    if op == "mul" and all(map(_changes_in_a_loop, operands)):
+        return False  # Inductor would merge the loops of (i * j) % n, as if it were constant.
     floats = [each for each in operands if isinstance(each, float)]
     if op in ("minimum", "maximum"):
         return not any(map(math.isnan, floats))

@@ -19,6 +19,7 @@ from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import compat
 from slang_inductor.lowering.passes import (
     attention,
+    complex_numbers,
     constants,
     in_place,
     no_ops,
@@ -44,6 +45,9 @@ def on_joint(module: GraphModule, input_device: torch.device | None = None) -> G
     graph = module.graph
     joint_graph.canonicalize_quant_mapping(module)
     _run_users_passes(config.joint_custom_pre_pass, graph)
+    examples = [getattr(each, "meta", {}).get("val") for each in _results(graph)]
+    complex_numbers.spell_out(graph)
+    _restore_strides(graph, examples)
     no_ops.remove(graph)
     if config.joint_graph_constant_folding:
         constants.fold(module)

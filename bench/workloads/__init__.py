@@ -1,0 +1,1 @@
+"""Workloads whose time goes to gathers, small networks and attention with a bias."""

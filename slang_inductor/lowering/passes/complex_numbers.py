@@ -1,0 +1,119 @@
+"""Spells out complex arithmetic in pairs of real tensors, on a device where ATen does not run.
+
+It takes a connected stretch of complex values only if all of it can go. So a complex input or
+result of the graph leaves its stretch to ATen.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._inductor.pattern_matcher import fwd_only
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.utils import _pytree as pytree
+
+from slang_inductor.lowering.context import Request
+from slang_inductor.lowering.ops.spectra import fourier
+from slang_inductor.lowering.ops.spectra.pairs import Pair
+from slang_inductor.lowering.ops.spectra.rules import RULES, TRANSFORMS
+
+_device: contextvars.ContextVar[torch.device | None] = contextvars.ContextVar("", default=None)
+_INHERITED = "stack_trace", "original_aten", "from_node", "partitioner_tag", "seq_nr", "recompute"
+
+
+@contextlib.contextmanager
+def spelt_out_for(request: Request) -> Iterator[None]:
+    """The pass runs before the forward and the backward part, when no compilation is current."""
+    token = _device.set(None if request.description.has_vendor_library else request.main)
+    try:
+        yield
+    finally:
+        _device.reset(token)
+
+
+def spell_out(graph: Graph) -> None:
+    for stretch in _stretches(graph) if _device.get() else ():
+        if all(map(_is_covered, stretch)):
+            _replace(graph, stretch)
+
+
+def _is_complex(node: Node) -> bool:
+    examples = pytree.tree_leaves(node.meta.get("val"))
+    return any(torch.is_tensor(each) and each.is_complex() for each in examples)
+
+
+def _stretches(graph: Graph) -> list[list[Node]]:
+    """Each has its complex values and all their users, in the graph's order."""
+    found: dict[Node, set[Node]] = {}
+    for node in graph.nodes:
+        joined = [found[each] for each in node.all_input_nodes if _is_complex(each)]
+        if joined or _is_complex(node):
+            members = {node}.union(*joined)
+            found.update(dict.fromkeys(members, members))
+    stretches = {id(members): members for members in found.values()}
+    return [sorted(members) for members in stretches.values()]
+
+
+def _is_covered(node: Node) -> bool:
+    if node.op != "call_function" or node.target not in RULES:
+        return False
+    examples = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
+    for x in filter(torch.is_tensor, examples):
+        is_single = x.dtype is torch.complex64 or not (x.is_complex() or x.dtype is torch.float64)
+        if not is_single or x.device != _device.get() or guard_or_false(x.numel() == 0):
+            return False
+    if node.target not in TRANSFORMS:
+        return True
+    signal, dims = examples[node.target is not torch.ops.aten._fft_c2r.default], node.args[1]
+    return all(isinstance(dim, int) and fourier.is_covered(signal.size(dim)) for dim in dims)
+
+
+def _replace(graph: Graph, stretch: list[Node]) -> None:
+    halves: dict[Node, list[Node]] = {}
+    for node in stretch:
+        made = _inlined(graph, node, halves)
+        if _is_complex(node):
+            halves[node] = made
+        else:
+            node.replace_all_uses_with(made[0])
+    for node in reversed(stretch):
+        graph.erase_node(node)
+
+
+def _inlined(graph: Graph, node: Node, halves: dict[Node, list[Node]]) -> list[Node]:
+    """Traces the node's rule into the graph before it, and returns the results."""
+    operands = node.all_input_nodes
+    inputs = [*dict.fromkeys(half for each in operands for half in halves.get(each, [each]))]
+
+    def rule(*values: Any) -> list[torch.Tensor]:
+        of = dict(zip(inputs, values, strict=True)).__getitem__
+        args, kwargs = torch.fx.map_arg(
+            (node.args, node.kwargs), lambda n: Pair(*map(of, halves[n])) if n in halves else of(n)
+        )
+        result = RULES[node.target](*args, **kwargs)
+        return [*result] if isinstance(result, Pair) else [_laid_out(result, node.meta["val"])]
+
+    with torch._guards.detect_fake_mode(node.meta["val"]) or contextlib.nullcontext():
+        traced = fwd_only(rule, [*map(_fresh, inputs)], run_functional_passes=False).graph
+    traced.eliminate_dead_code()
+    copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
+    with graph.inserting_before(node):
+        results: Any = graph.graph_copy(traced, copies)
+    for copy in {*copies.values()} - {*inputs}:
+        copy.meta.update({name: node.meta[name] for name in _INHERITED if name in node.meta})
+    return [*results]
+
+
+def _fresh(node: Node) -> Any:
+    """Two nodes may share an example, and tracing would then take one for the other."""
+    example = node.meta["val"]
+    return example.detach() if torch.is_tensor(example) else example
+
+
+def _laid_out(x: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
+    """Later views were traced for the example's strides."""
+    order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(example)[0]
+    return x.permute(order).contiguous().permute([order.index(dim) for dim in range(x.dim())])

@@ -1,0 +1,30 @@
+"""Fourier transforms and complex arithmetic, where ATen does not run."""
+
+import torch
+from support import whole
+
+
+def test_a_spectrogram_and_its_gradient(vulkan):
+    def power(sound, window):
+        spectrum = torch.stft(sound, 20, 8, window=window, center=False, return_complex=True)
+        return spectrum[..., :-1].abs() ** 2
+
+    vulkan.check(power, torch.randn(2, 60).requires_grad_(), torch.hann_window(20))
+
+
+def test_a_correlation_that_is_long_enough_to_be_split(vulkan):
+    def correlate(x, kernel):
+        first, second = torch.fft.rfft(torch.stack([x, kernel]), norm="ortho")
+        return torch.fft.irfft(first * second.conj(), norm="ortho")
+
+    vulkan.check(correlate, torch.randn(520), torch.randn(520))
+
+
+def test_a_complex_result_stays_with_aten(vulkan):
+    report = vulkan.check(lambda x: torch.fft.fft(x + 1), whole(6), fallbacks=["fft"])
+    assert report.fallbacks
+
+
+def test_the_gradient_of_a_division_by_a_complex_number(cpu):
+    x = whole(3, 2).requires_grad_()
+    cpu.check(lambda x: (torch.view_as_complex(x + 1) / 2j).real, x, fallbacks=["aten"])
