@@ -67,7 +67,8 @@ def _is_covered(node: Node) -> bool:
             return False
     if node.target not in TRANSFORMS:
         return True
-    signal, dims = examples[node.target is not torch.ops.aten._fft_c2r.default], node.args[1]
+    signal: Any = examples[0 if node.target is torch.ops.aten._fft_c2r.default else 1]
+    dims: Any = node.args[1]
     return all(isinstance(dim, int) and fourier.is_covered(signal.size(dim)) for dim in dims)
 
 
