@@ -159,8 +159,7 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Scanned 
         for (int i = 0; i < SUBGROUPS * OWN; i++) Places.slots[i * Threads + thread] = 0;
         GroupMemoryBarrierWithGroupSync();
 
-        // Among the subgroup's items with the same digit. To save registers, the upper half of each
-        // holds the slot of their count.
+        // Among the subgroup's items with the same digit.
         uint ranks[Items];
         [unroll] for (int i = 0; i < Items; i++)
         {
@@ -168,7 +167,7 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Scanned 
             let peers = Peers(digit, lane);
             var seen = 0u;
             if (lane == peers.last) InterlockedAdd(Places.slots[table + digit], peers.count, seen);
-            ranks[i] = shuffle(seen, peers.last) + peers.earlier + uint(table + digit << 16);
+            ranks[i] = shuffle(seen, peers.last) + peers.earlier;
         }
         GroupMemoryBarrierWithGroupSync();
 
@@ -194,7 +193,7 @@ public struct Radix<Key : IInt, let Threads : int, let Items : int, let Scanned 
         }
         GroupMemoryBarrierWithGroupSync();
         [unroll] for (int i = 0; i < Items; i++)
-            Tile.put(int(Places.slots[ranks[i] >> 16] + (ranks[i] & 0xffff)), items[i]);
+            Tile.put(int(Places.slots[table + digitOf(items[i].key)] + ranks[i]), items[i]);
         GroupMemoryBarrierWithGroupSync();
     }
 
