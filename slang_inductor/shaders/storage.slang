@@ -186,6 +186,12 @@ public struct Buffer<E : IElement, let Constant : bool>
         else writeSmall<E.BYTES>(index * E.BYTES, uint(E.encode(value)));
     }
 
+    // For a byte at a scattered place, which a GPU takes far longer to write than to read.
+    public void storeIfNew(int64_t index, E.Value value)
+    {
+        if ((readSmall<1>(index) & 0xff) != uint(E.encode(value))) store(index, value);
+    }
+
     // The address is a multiple of the packet's size, or of 16 if the packet is larger.
     public Packet<E, N> loadWide<let N : int>(int64_t index, bool mask = true)
     {

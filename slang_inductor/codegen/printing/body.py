@@ -361,6 +361,9 @@ class BodyPrinter(Generic[_Geometry]):
             self.out.line(f"if (!{names[effect.condition]}) args.status.{failure};")
             return
         assert isinstance(effect, Store), "a chain is printed with its scan"
-        method = "atomicAdd" if effect.atomic else "store"
+        # A bool often has its value already.
+        is_scattered_bool = effect.dtype is DType.BOOL and bool(effect.index.computed())
+        method = "storeIfNew" if is_scattered_bool and not self.geometry.device.serial else "store"
+        method = "atomicAdd" if effect.atomic else method
         arguments = f"{self.index(effect.index, names, lanes)}, {self._stored(effect, names)}"
         self._masked(effect, names, f"args.{effect.buffer}.{method}({arguments});")
