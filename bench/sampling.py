@@ -144,7 +144,7 @@ def _replayed(call: Callable[[], Any]) -> Figures:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         for _ in range(_CALLS):
             call()
-    return {"seconds": timing.burst_time(graph.replay, 7, 3, True)["seconds"] / _CALLS}
+    return {"seconds": timing.burst_time(graph.replay, 15, 1, True)["seconds"] / _CALLS}
 
 
 def measured(name: str, calls: dict[str, Callable[[], Any]]) -> str:

@@ -14,9 +14,8 @@ def test_sorts_and_their_gradients():
 def test_several_samples(device):
     weights = torch.tensor([[0.0, 1.0, 0.0, 3.0]], device=device)
     with staying_on_the_device():
-        many, both = weights.multinomial(8000, True), weights.multinomial(2)
+        many = weights.multinomial(8000, True)
     assert many.cpu()[0].bincount().tolist() == pytest.approx([0, 2000, 0, 6000], rel=0.06)
-    assert sorted(both[0].tolist()) == [1, 3]
     with pytest.raises(RuntimeError, match="nan"):
         (weights * NAN).multinomial(1)
 

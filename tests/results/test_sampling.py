@@ -25,6 +25,26 @@ def test_samples_follow_their_weights(gpu):
     torch.testing.assert_close(after_the_heaviest[[1, 3]], WEIGHTS[[1, 3]] / 4, rtol=0.06, atol=0)
 
 
+def test_samples_of_a_long_row_and_a_scattered_mask(gpu):
+    def fn(weights, places):
+        allowed = torch.ones_like(weights, dtype=torch.bool).scatter(0, places, places != 700)
+        return (weights * allowed).expand(200, -1).multinomial(1)
+
+    # Two share a block, and one lies in the last, which is short.
+    places, weights = torch.tensor([3, 200, 700, 20_000]), torch.zeros(20_001)
+    weights[places] = torch.tensor([1.0, 3.0, 9.0, 4.0])
+    compiled = gpu.compile(fn)
+    with gpu.proving(DRAWS):
+        chosen = compiled(*gpu.copy([weights, places])).cpu()
+    counts = (chosen == places).sum(0).tolist()
+    assert (
+        counts == pytest.approx([25, 75, 0, 100], abs=20) and sum(counts) == 200 and not counts[2]
+    )
+    for factor, problem in ((0, "all zero"), (-1, "negative")) if gpu.device == "cpu" else ():
+        with pytest.raises(RuntimeError, match=problem):
+            compiled(weights * factor, places)
+
+
 def sample(weights):
     return weights.multinomial(1)
 

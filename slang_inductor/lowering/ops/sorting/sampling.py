@@ -4,9 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _CATEGORY_BITS = 24  # Eager takes no more.
 _WEIGHT_BITS = 32
+_BLOCK, _LONG_ROW = 256, 16384
 
 
 def multinomial(
@@ -17,16 +19,37 @@ def multinomial(
         return NotImplemented
     check_arguments(weights, samples, replacement)
     weights = weights.detach()
+    if statically_known_true(samples == 1) and statically_known_true(weights.size(-1) > _LONG_ROW):
+        return _in_two_draws(weights)
     least, most = weights.amin(-1), weights.amax(-1)
+    _check_weights(least, most, (least == 0) & (most == 0))
+    return draw(weights, samples, replacement)
+
+
+def _in_two_draws(weights: Tensor) -> Tensor:
+    """A block, and then one of its categories. A random number costs far more than a sum."""
+    padded = torch.nn.functional.pad(_widened(weights), (0, -weights.size(-1) % _BLOCK))
+    blocks = padded.unflatten(-1, (-1, _BLOCK))
+    sums = blocks.abs().sum(-1)
+    _check_weights(blocks.amin(-1), blocks.amax(-1), sums.amax(-1) == 0)
+    block = draw(sums, 1, False)
+    members = padded.gather(-1, block * _BLOCK + torch.arange(_BLOCK, device=block.device))
+    return block * _BLOCK + draw(members, 1, False)
+
+
+def _widened(weights: Tensor) -> Tensor:
+    return weights.to(torch.promote_types(weights.dtype, torch.float32))
+
+
+def _check_weights(least: Tensor, most: Tensor, is_all_zero: Tensor) -> None:
     # A NaN passes all but the first, since any one failure may be the one that is reported.
     for fails, problem in (
         (most.isnan(), "has a NaN"),
         (most == torch.inf, "has an infinity"),
         (least < 0, "has a negative element"),
-        ((most == 0) & (least == 0), "has a row that is all zero"),
+        (is_all_zero, "has a row that is all zero"),
     ):
         torch.ops.aten._assert_async.msg(~fails, f"multinomial's probability tensor {problem}")
-    return draw(weights, samples, replacement)
 
 
 def check_arguments(weights: Tensor, samples: int, replacement: bool) -> None:
@@ -44,7 +67,7 @@ def check_arguments(weights: Tensor, samples: int, replacement: bool) -> None:
 
 def draw(weights: Tensor, samples: int, replacement: bool, **generator: Any) -> Tensor:
     """Each category waits for a time, with its weight as the rate, and the first to come win."""
-    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    weights = _widened(weights)
     if replacement and samples != 1:
         return _with_replacement(weights, samples, **generator)
     uniform = torch.rand(weights.shape, dtype=torch.float32, device=weights.device, **generator)
