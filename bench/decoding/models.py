@@ -13,7 +13,7 @@ from examples import four_bits
 _ROOM = 256
 
 
-def _config(name: str, small: bool) -> Any:
+def config_of(name: str, small: bool) -> Any:
     """Llama 3.2 1B, Qwen2.5 1.5B, and GPT-2 with room for the same cache."""
     import transformers
 
@@ -27,18 +27,22 @@ def _config(name: str, small: bool) -> Any:
     return transformers.GPT2Config(n_positions=4096, **(tiny if small else {}))
 
 
-def _model(name: str, bits: int, device: torch.device, small: bool) -> Any:
+def model_of(config: Any, bits: int, device: torch.device) -> Any:
     from transformers import AutoModelForCausalLM
 
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float16
     with device:
-        model = AutoModelForCausalLM.from_config(_config(name, small), dtype=dtype).eval()
-    model = four_bits.quantise(model) if bits == 4 else model
+        model = AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+    return four_bits.quantise(model) if bits == 4 else model
+
+
+def _model(name: str, bits: int, device: torch.device, small: bool) -> Any:
+    model = model_of(config_of(name, small), bits, device)
     torch.get_device_module(device).empty_cache()  # All trials share the GPU's memory.
     return model
 
 
-def _cache(model: Any, batch: int, length: int, filled: int) -> Any:
+def cache_of(model: Any, batch: int, length: int, filled: int) -> Any:
     from transformers import StaticCache
 
     config, cache = model.config, StaticCache(model.config, length)
@@ -59,7 +63,7 @@ def _bytes(model: Any, cache: Any) -> tuple[int, int]:
 @torch.no_grad()
 def token(name: str, bits: int, batch: int, how: str, small: bool) -> Trial:
     model, depth = _model(name, bits, device := device_for(how), small), chat.depth(small)
-    cache = _cache(model, batch, depth + _ROOM, depth)
+    cache = cache_of(model, batch, depth + _ROOM, depth)
     last = torch.ones(batch, 1, dtype=torch.long, device=device)
 
     def logits() -> torch.Tensor:
@@ -93,7 +97,7 @@ def prompt(bits: int, small: bool) -> Trial:
     """Into an empty cache. The host reads the first new token."""
     device, length = device_for("device"), chat.prompt_length(small)
     model = _model("Llama", bits, device, small)
-    cache = _cache(model, 1, length + _ROOM, 1)
+    cache = cache_of(model, 1, length + _ROOM, 1)
     tokens = torch.randint(model.config.vocab_size, (1, length)).to(device)
 
     @torch.compile(backend="slang")

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bench.decoding import models as decoding
 from bench.suites import kernel_cases
 from bench.suites.model_cases import MODELS
 from conformance.drivers import log
@@ -76,6 +77,17 @@ def _of_model(name: str, trains: bool, dtype: torch.dtype) -> list[Program]:
         return ahead_of_time.programs(step, (inputs, labels), _ANY_GPU)
 
 
+@torch.no_grad()
+def _of_decoding(bits: int, tokens: int) -> list[Program]:
+    config = decoding.config_of("Llama", small=False)
+    config.num_hidden_layers = _DISTINCT_LAYERS - 1
+    model = decoding.model_of(config, bits, torch.device("meta"))
+    model = model._apply(lambda x: torch.empty_like(x, device="cpu"))
+    cache, inputs = decoding.cache_of(model, 1, 2304, 1), torch.zeros(1, tokens, dtype=torch.long)
+    step = functools.partial(model, past_key_values=cache, logits_to_keep=1)
+    return ahead_of_time.programs(lambda x: step(x).logits, [inputs], _ANY_GPU)
+
+
 def _lowerings() -> Iterator[tuple[str, Callable[[], list[Program]]]]:
     for short, dtype in DTYPES.items():
         for workload in kernel_cases.workloads(dtype, small=False):
@@ -84,6 +96,8 @@ def _lowerings() -> Iterator[tuple[str, Callable[[], list[Program]]]]:
             for phase in ("inference", "training"):
                 lower = functools.partial(_of_model, name, phase == "training", dtype)
                 yield f"{name} {phase} {short}", lower
+    for name, bits, tokens in (("token", 16, 1), ("token", 4, 1), ("prompt", 4, 512)):
+        yield f"{name} of {bits} bits f16", functools.partial(_of_decoding, bits, tokens)
 
 
 def cases() -> list[str]:
