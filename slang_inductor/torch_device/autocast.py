@@ -83,7 +83,7 @@ def _flex_attention(*args: Any) -> Any:
 
 def install_for_flex_attention() -> None:
     """Its kernels are kept in Python, apart from the dispatcher's."""
-    key = torch._C.DispatchKey.AutocastPrivateUse1
+    key = getattr(torch._C.DispatchKey, KEY)
     flex_attention.py_impl(key)(_flex_attention)
     flex_attention_backward.fallthrough(key)
 

@@ -195,7 +195,7 @@ class LaunchStream:
     def seconds(self, run: Callable[[], None]) -> float:
         """The device's time for the launches of `run`, without the gaps between their submits."""
         self.synchronize()
-        self._timed = times = []
+        self._timed = times = list[float]()
         try:
             run()
             self._device.exclusively(self._submit)
