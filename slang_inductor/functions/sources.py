@@ -102,7 +102,8 @@ class Sources:
 
     def _resources(self) -> dict[str, str]:
         """Without SlangPy's module, a `Tensor` is the user's own."""
-        files = ["buffers", "textures", "cooperative", *(["tensors"] if self._slangpys else [])]
+        files = ["buffers", "textures", "cooperative", "smoothstep"]
+        files += ["tensors"] if self.imports_slangpy else []
         found = (_replacements("si_", f"resources/{each}.slang") for each in files)
         return {name: twin for each in found for name, twin in each.items()}
 

@@ -10,3 +10,4 @@ __include "users/resources/buffers.slang";
 __include "users/resources/tensors.slang";
 __include "users/resources/textures.slang";
 __include "users/resources/cooperative.slang";
+__include "users/resources/smoothstep.slang";

@@ -15,7 +15,7 @@ _HEADER = Path(__file__).with_suffix(".h")
 _DIVISION = re.compile(
     rb'"(?:\\.|[^"\\\n])*"|//.*|/\*(?s:.*?)\*/|^[ \t]*#.*|(?<!operator) (?P<sign>[/%]) ', re.M
 )
-_ACCUMULATE = re.compile(rb"^__device__ void accumulate_\d+\(ulonglong place", re.M)
+_ACCUMULATE = re.compile(rb"^(?:__device__ |static )?void accumulate_\d+\(\w+ place", re.M)
 _PARAMETER = re.compile(rb"\bglobalParams_\d+->(\w+)_\d+")
 # The head of an adapter that can reach a `static`. Slang keeps those in the context.
 _ADAPTER = re.compile(
@@ -57,7 +57,7 @@ def made_safe(code: bytes) -> bytes:
         code,
     )
     code = code.replace(b"->rows + (", b"->rows + CheckedRow() + (").replace(b".rows[", b"[")
-    # A network has thousands of these. Inlined, they take NVRTC minutes.
-    code = _ACCUMULATE.sub(rb"__noinline__ \g<0>", code)
+    # A network has thousands of these. Inlined, they take minutes to compile.
+    code = _ACCUMULATE.sub(rb"__attribute__((noinline)) \g<0>", code)
     # A thread makes many calls. Each works on a copy, so the next finds the statics as they began.
     return _ADAPTER.sub(rb"\g<0> \2 fresh = *\3; \3 = &fresh;", code)

@@ -78,7 +78,7 @@ float sumOfLanes(float value) { return value; }
 bool lanesAgree(uint64_t place) { return false; }
 #endif
 
-// The place 0 stands for nowhere. `toolchain/safe_cpp.py` keeps this a call on CUDA.
+// The place 0 stands for nowhere. `toolchain/safe_cpp.py` keeps this from being inlined.
 public void accumulate_(uint64_t place, float value)
 {
     var sum = value;
