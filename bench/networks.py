@@ -128,12 +128,17 @@ def figures(step: Step) -> str:
     return f"{seconds * 1e3:.3f} ms and {extra / 1e6:.1f} MB"
 
 
+def kernel_time(step: Step) -> str:
+    return f"{timing.gpu_time([step], 3)[0]['seconds'] * 1e3:.3f} ms in kernels"
+
+
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {_SAMPLES} samples")
     rival = slangpys_module()
     for title, (name, twin, arguments) in cases(_SAMPLES, "cuda").items():
         steps = checked_steps({**ours(name), "SlangPy": getattr(rival, name)}, twin, arguments)
-        print(f"{title}: " + "; ".join(f"{who} {figures(step)}" for who, step in steps.items()))
+        for who, step in steps.items():
+            print(f"{title}, {who}: {figures(step)}, {kernel_time(step)}")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
@@ -13,6 +13,8 @@ from slang_inductor.functions import points, views
 from slang_inductor.functions.adapters import Adapter, Slot
 from slang_inductor.functions.points import Layouts
 from slang_inductor.functions.pointwise import EACH, SUMMED, UNWANTED
+
+Tensors = Sequence[torch.Tensor]
 
 
 def are_plain(values: Sequence[Any]) -> bool:
@@ -102,28 +104,44 @@ def _operand_of(adapter: Adapter, result: Slot, tensors: Sequence[torch.Tensor])
     return tensors[adapter.operands.index(Slot(result.leaf))]
 
 
-def new_results(
-    adapter: Adapter,
-    tensors: Sequence[torch.Tensor],
-    batch: tuple[int, ...] | None = None,
-    needs: Sequence[int] = (),
-) -> list[torch.Tensor]:
-    """Checks the operands too, unless their `batch` shape is given."""
-    batch, device = batch_shape(adapter, tensors) if batch is None else batch, tensors[0].device
-    results = []
+class _Result(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    make: Callable[..., torch.Tensor] = torch.empty
+    copied: int | None = None
+    """The operand that it starts as."""
+
+
+def _results(
+    adapter: Adapter, tensors: Tensors, batch: Sequence[int], needs: Sequence[int]
+) -> Iterator[_Result]:
     for slot, need in zip(adapter.results, needs or itertools.repeat(EACH), strict=False):
+        dtype = derivative_dtype(slot)
         if need == UNWANTED:
-            results.append(torch.empty(0, dtype=derivative_dtype(slot), device=device))
+            yield _Result((0,), dtype)
         elif slot.is_view and slot in adapter.operands:
-            given = tensors[adapter.operands.index(slot)]
-            results.append(given.clone(memory_format=torch.contiguous_format))
+            yield _Result((), dtype, copied=adapter.operands.index(slot))
         elif slot.is_view or need == SUMMED:
-            shape = _operand_of(adapter, slot, tensors).shape
-            results.append(torch.zeros(shape, dtype=derivative_dtype(slot), device=device))
+            yield _Result(_operand_of(adapter, slot, tensors).shape, dtype, torch.zeros)
         else:
-            shape = torch.Size((*batch, *slot.numbers.shape))
-            results.append(torch.empty(shape, dtype=slot.numbers.dtype, device=device))
-    return results
+            yield _Result((*batch, *slot.numbers.shape), dtype)
+
+
+def _made(results: Iterable[_Result], tensors: Tensors) -> list[torch.Tensor]:
+    device = tensors[0].device
+    return [
+        make(shape, dtype=dtype, device=device)
+        if copied is None
+        else tensors[copied].clone(memory_format=torch.contiguous_format)
+        for shape, dtype, make, copied in results
+    ]
+
+
+def new_results(
+    adapter: Adapter, tensors: Tensors, needs: Sequence[int] = ()
+) -> list[torch.Tensor]:
+    """Checks the operands too."""
+    return _made(_results(adapter, tensors, batch_shape(adapter, tensors), needs), tensors)
 
 
 def as_needed(
@@ -140,9 +158,35 @@ def as_needed(
     return results
 
 
-@functools.lru_cache(maxsize=1024)
-def _checked_batch(adapter: Adapter, layouts: Layouts) -> tuple[int, ...]:
-    return batch_shape(adapter, layouts.tensors)
+class _Recipe:
+    """All of a call that follows from its operands' layouts.
+
+    Positions count the operands and then the results. An absent view is at -1.
+    """
+
+    def __init__(
+        self, adapter: Adapter, target: str, debug: bool, needs: Sequence[int], layouts: Layouts
+    ) -> None:
+        tensors, count = layouts.tensors, len(adapter.operands)
+        batch = batch_shape(adapter, tensors)
+        self.results = [*_results(adapter, tensors, batch, needs)]
+        needs = needs or [EACH] * len(adapter.results)
+        ends = {slot: count + at for at, slot in enumerate(adapter.results)}
+        self.ins = [at for at, slot in enumerate(adapter.operands) if not slot.is_view]
+        self.outs = [ends[slot] for slot in adapter.outputs]
+        self.views = [ends.get(x) or adapter.operands.index(x) for x in adapter.views]
+        # A derivative repeats the function's stores. They go to a copy if it may read them back.
+        rewritten = adapter.signature.usage.rewritten
+        self.copied = [
+            x for x in self.views if x < count and adapter.operands[x].label in rewritten
+        ]
+        writes = tuple(at >= count or at in self.copied for at in self.views)
+        self.views = [-1 if x >= count and needs[x - count] == UNWANTED else x for x in self.views]
+        own_needs = tuple(needs[at - count] for at in self.outs)
+        self.launch = points.BatchLauncher(adapter, batch, writes, target, debug, own_needs)
+
+
+_recipe = functools.lru_cache(maxsize=1024)(_Recipe)
 
 
 def run(
@@ -154,28 +198,13 @@ def run(
 ) -> list[torch.Tensor]:
     """Changes none of its operands. `needs` says what is wanted of each result."""
     with Layouts(tensors) as layouts:
-        batch = _checked_batch(adapter, layouts)
-    results = new_results(adapter, tensors, batch, needs)
-    if not adapter.views:
-        points.launch(adapter, batch, tensors, results, (), (), target, debug, tuple(needs))
+        recipe = _recipe(adapter, target, debug, tuple(needs), layouts)
+    results = _made(recipe.results, tensors)
+    if not recipe.views:
+        recipe.launch(tensors, results, ())
         return results
-
-    ins = [x for slot, x in zip(adapter.operands, tensors, strict=True) if not slot.is_view]
-    whole: dict[Slot, torch.Tensor | None] = dict(zip(adapter.operands, tensors, strict=True))
-    # A derivative repeats the function's stores. They go to a copy if it may read them back.
-    written = {x for x in adapter.views if x.label in adapter.signature.usage.rewritten}
-    for slot in written.difference(adapter.results):
-        whole[slot] = _operand_of(adapter, slot, tensors).clone()
-    outs, own_needs = [], []
-    for slot, result, need in zip(
-        adapter.results, results, needs or itertools.repeat(EACH), strict=False
-    ):
-        if slot.is_view:
-            whole[slot] = None if need == UNWANTED else result
-            written.add(slot)
-        else:
-            outs.append(result)
-            own_needs.append(need)
-    given, writes = [whole[x] for x in adapter.views], [x in written for x in adapter.views]
-    points.launch(adapter, batch, ins, outs, given, writes, target, debug, tuple(own_needs))
+    given: list[Any] = [*tensors, *results, None]
+    for at in recipe.copied:
+        given[at] = given[at].clone()
+    recipe.launch(*[[given[at] for at in each] for each in (recipe.ins, recipe.outs, recipe.views)])
     return results

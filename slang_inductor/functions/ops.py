@@ -33,6 +33,7 @@ guards: dict[object, Guard] = {}
 
 _defined: dict[tuple[str, Signature], "Ops"] = {}
 _lock = threading.RLock()
+_BACKENDS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
 class Ops:
@@ -80,7 +81,7 @@ class Ops:
         op: OpOverload = getattr(torch.ops.slang_inductor, name).default
         run = refuse if problem else run or functools.partial(eager.run, adapter)
         library.impl(name, run, "CompositeExplicitAutograd")
-        library.impl(name, functools.partial(self._autograd, op), "Autograd", with_keyset=True)
+        library.impl(name, functools.partial(self._autograd, op, run), "Autograd", with_keyset=True)
         torch.library.register_fake(op, functools.partial(_fake, adapter), lib=library)
         if not adapter.views:
             torch.library.register_vmap(op, functools.partial(_vmap, op, adapter), lib=library)
@@ -88,13 +89,29 @@ class Ops:
             adapters[op] = adapters_by_name[name] = adapter
         return op
 
-    def _autograd(self, op: OpOverload, keys: Any, *tensors: torch.Tensor, **options: Any) -> Any:
+    def _autograd(
+        self, op: OpOverload, run: Any, keys: Any, *tensors: torch.Tensor, **options: Any
+    ) -> Any:
         """`register_autograd` has no forward mode, and would give zeros for it."""
         if not self._has_derivatives:
             self.define_derivatives()
-        below = functools.partial(op.redispatch, keys & torch._C._after_autograd_keyset, **options)
+        # Each pass through the dispatcher, and a node, takes as long as a small kernel's launch.
+        keys &= torch._C._after_autograd_keyset
+        if keys.highestPriorityTypeId() not in _BACKENDS:
+            run = functools.partial(op.redispatch, keys)
+        elif not _is_followed(tensors):
+            with torch._C._AutoDispatchBelowAutograd():
+                return run(*tensors, **options)
+        below = functools.partial(run, **options)
         with enable_single_level_autograd_function():
             return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
+
+
+def _is_followed(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether any kind of differentiation may be under way."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return True
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
 def ops_of(sources: Sources, signature: Signature) -> Ops:
@@ -126,7 +143,7 @@ def _why_not_differentiable(sources: Sources, signature: Signature) -> str | Non
 def _fake(
     adapter: Adapter, *tensors: torch.Tensor, needs: Sequence[int] = (), **_: Any
 ) -> list[torch.Tensor]:
-    return eager.new_results(adapter, tensors, None, needs)
+    return eager.new_results(adapter, tensors, needs)
 
 
 def _vmap(

@@ -15,6 +15,8 @@ from slang_inductor.functions.pointwise import EACH, SUMMED, UNWANTED, Manner
 from slang_inductor.runtime import standalone
 from slang_inductor.runtime.buffers import Buffer
 
+Tensors = Sequence[torch.Tensor]
+
 GROUPS = r"groupshared|WithGroupSync|cuda(Thread|Block)"
 """What code mentions that depends on its group."""
 _SLANGPYS_GROUP = 32
@@ -163,45 +165,61 @@ def _merged(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[lis
     return sizes, axes
 
 
-def launch(
-    adapter: Adapter,
-    batch: tuple[int, ...],
-    ins: Sequence[torch.Tensor],
-    outs: Sequence[torch.Tensor],
-    given: Sequence[torch.Tensor | None],
-    writes: Sequence[bool],
-    target: str,
-    debug: bool,
-    needs: tuple[int, ...] = (),
-) -> None:
-    """`given` and `writes` have an item for each view. The results are contiguous."""
-    if not needs and adapter.mode == "backward" and (adapter.views or adapter.is_wide):
-        needs = (EACH,) * len(outs)
-    needs = needs if adapter.mode == "backward" else ()
-    whole = [
-        x
-        if x is None or views.is_usable(slot, x)
-        else x.clone(memory_format=torch.contiguous_format)
-        for slot, x in zip(adapter.views, given, strict=True)
-    ]
-    with Layouts([*ins, *whole, *(outs if needs else ())]) as layouts:
-        plan = _plan(adapter, batch, target, debug, needs, tuple(writes), layouts)
-    if plan.launch is None:
-        return
-    buffers = [Buffer(each, True, False) for each in ins]
-    buffers += [Buffer(x, bool(needs) and needs[at] == SUMMED, True) for at, x in enumerate(outs)]
-    if not whole:
-        plan.launch(buffers, plan.numbers)
-        return
+class BatchLauncher:
+    """Serves tensors of one layout. `writes` has an item for each view, and `needs` for each result
+    that is none. Those are contiguous.
+    """
 
-    spare = views.new_spare(next(x for x in (*ins, *whole) if x is not None).device, debug)
-    for view, is_written in zip(whole, writes, strict=True):
-        buffers.append(
-            Buffer(spare, False, False) if view is None else Buffer(view, True, is_written)
+    def __init__(
+        self,
+        adapter: Adapter,
+        batch: tuple[int, ...],
+        writes: tuple[bool, ...],
+        target: str,
+        debug: bool,
+        needs: tuple[int, ...] = (),
+    ) -> None:
+        # With views, or many components, one shader serves all needs.
+        is_general = adapter.mode == "backward" and (any(needs) or adapter.views or adapter.is_wide)
+        self._needs = (needs or (EACH,) * len(adapter.outputs)) if is_general else ()
+        self._summed = [need == SUMMED for need in self._needs] or [False] * len(adapter.outputs)
+        self._adapter, self._writes, self._debug = adapter, writes, debug
+        self._planned = functools.partial(_plan, adapter, batch, target, debug, self._needs, writes)
+        self._alignments: list[int] | None = None
+        self._plans: dict[tuple[int, ...], _Plan] = {}
+
+    def __call__(self, ins: Tensors, outs: Tensors, given: Sequence[torch.Tensor | None]) -> None:
+        if self._alignments is None:
+            pairs = zip(self._adapter.views, given, strict=True)
+            self._alignments = [1 if x is None else views.alignment(slot, x) for slot, x in pairs]
+        whole: list[Any] = [*given]
+        copied = tuple(
+            at
+            for at, needed in enumerate(self._alignments)
+            if not needed or (needed > 1 and whole[at].data_ptr() % needed)
         )
-    plan.launch([*buffers, Buffer(spare, debug, debug)], plan.numbers)
-    for original, view, is_written in zip(given, whole, writes, strict=True):
-        if is_written and original is not None and view is not None and view is not original:
-            original.copy_(view)
-    if debug:
-        views.raise_fault(adapter, spare, given)
+        originals = [whole[at] for at in copied]
+        for at in copied:
+            whole[at] = whole[at].clone(memory_format=torch.contiguous_format)
+        if (plan := self._plans.get(copied)) is None:
+            with Layouts([*ins, *whole, *(outs if self._needs else ())]) as layouts:
+                plan = self._plans[copied] = self._planned(layouts)
+        if plan.launch is None:
+            return
+        buffers = [Buffer(each, True, False) for each in ins]
+        buffers += [Buffer(x, needed, True) for x, needed in zip(outs, self._summed, strict=True)]
+        if not whole:
+            plan.launch(buffers, plan.numbers)
+            return
+
+        spare = views.new_spare((ins[0] if ins else whole[0]).device, self._debug)
+        for view, writes in zip(whole, self._writes, strict=True):
+            buffers.append(
+                Buffer(spare, False, False) if view is None else Buffer(view, True, writes)
+            )
+        plan.launch([*buffers, Buffer(spare, self._debug, self._debug)], plan.numbers)
+        for at, original in zip(copied, originals, strict=True):
+            if self._writes[at]:
+                original.copy_(whole[at])
+        if self._debug:
+            views.raise_fault(self._adapter, spare, given)

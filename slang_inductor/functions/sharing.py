@@ -25,9 +25,12 @@ def needs_of(
 
     Dynamo may trace this.
     """
-    is_traced = torch.compiler.is_compiling() or any(map(is_fake, tensors))
+    is_traced = torch.compiler.is_compiling() or any(
+        type(each) is not torch.Tensor and is_fake(each) for each in tensors
+    )
     is_inlined = is_traced and not (backward.views or backward.is_wide)
-    if is_inlined or torch._C._are_functorch_transforms_active():
+    is_plain = all(wanted) and not backward.outputs
+    if is_inlined or is_plain or torch._C._are_functorch_transforms_active():
         return {}
     leading = {
         slot.label: each.shape[: each.dim() - slot.own_rank]

@@ -76,24 +76,30 @@ def _check_shape(where: str, kind: Resource, tensor: torch.Tensor) -> None:
         )
 
 
-def is_usable(slot: Slot, tensor: torch.Tensor) -> bool:
-    """Whether a kernel can work on the tensor where it lies. If not, it can on a dense copy."""
-    kind = slot.leaf.type
-    if not isinstance(kind, Resource) or not tensor.numel():
-        return True
+def alignment(slot: Slot, tensor: torch.Tensor) -> int:
+    """What its address must be a multiple of for a kernel to work on it where it lies. With 0, no
+    address will do. A dense copy always does.
+    """
+    kind = view_type(slot)
+    if not tensor.numel():
+        return 1
+    if not isinstance(kind, Resource):
+        # CUDA loads such vectors whole. Their strides are checked with the view's words.
+        width = math.prod(kind.element.shape)
+        return 1 if width % 2 else min(width * tensor.itemsize, 16)
     rank, size = tensor.dim() - len(kind.element.shape), _element_bytes(kind)
     # The pieces in which `elements.slang` loads an element.
     piece = size if size in (8, 16) else math.gcd(size, 4)
     piece = 4 if kind.family == "bytes" else max(piece, tensor.itemsize)
     if kind.family not in ("tensor", "texture"):
-        return tensor.is_contiguous() and tensor.data_ptr() % piece == 0
+        return piece if tensor.is_contiguous() else 0
     layout, dense = [*zip(tensor.shape, tensor.stride(), strict=True)], 1
     for count, stride in reversed(layout[rank:]):
         if count > 1 and stride != dense:
-            return False
+            return 0
         dense *= count
     steps = (stride * tensor.itemsize for count, stride in layout[:rank] if count > 1)
-    return math.gcd(tensor.data_ptr(), *steps) % piece == 0
+    return 0 if math.gcd(*steps) % piece else piece
 
 
 def _element_bytes(kind: Resource) -> int:

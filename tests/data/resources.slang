@@ -30,7 +30,7 @@ void shuffle(int2 at, ITensor<float3, 2> colours, Tensor<Body, 1> bodies[2], RWT
         sums[i] = own.biases[i];
         [ForceUnroll] for (int j = 0; j < 3; j++) sums[i] += own.weights[i, j] * x[j];
     }
-    return tanh(float2(sums[0], sums[1]) * gains[0]);
+    return smoothstep(float2(-4), float2(4), float2(sums[0], sums[1]) * gains[0]);
 }
 
 [Differentiable] void scatter(int i, DiffTensor<float2, 1> x, WDiffTensor<float, 1> y, RWDiffTensor<float, 1> z)
@@ -115,12 +115,22 @@ float2 cooperate(float3 x, StructuredBuffer<half> weights, StructuredBuffer<floa
 }
 
 groupshared float tile[32];
+groupshared uint arrived;
+groupshared Atomic<int> least;
 
 float mirror(uint i, float x)
 {
     tile[i % 32] = x;
+    if (i % 32 == 5)
+    {
+        arrived = 0;
+        least = 1000;
+    }
     GroupMemoryBarrierWithGroupSync();
-    return tile[31 - i % 32];
+    InterlockedAdd(arrived, 1);
+    least.min(int(i));
+    GroupMemoryBarrierWithGroupSync();
+    return tile[arrived - 1 - (i - least.load())];
 }
 
 [Differentiable] float polynomial(float c[3], float x) { return c[0] + x * (c[1] + x * c[2]); }

@@ -19,6 +19,7 @@ def module(target):
         yield target.load(SOURCE)
 
 
+@pytest.mark.dealt
 def test_only_what_is_written_is_copied_back(target, module):
     colours, spare = torch.randn(3, 4, 2).permute(2, 1, 0), whole(2, 4, 3).half()
     bodies = [torch.randn(4, 11), torch.randn(8, 11)[::2]]
@@ -36,12 +37,14 @@ def test_only_what_is_written_is_copied_back(target, module):
         assert min(x._version for x in (room, moved, counts)) > 0 == spare._version
 
 
+@pytest.mark.dealt
 def test_gradients_of_shared_and_batched_tensors(module):
     def ours(weights, biases, gains, x):
         return module.layer({"weights": weights.mT, "biases": biases}, gains, x)
 
     def twin(weights, biases, gains, x):
-        return ((x @ weights + biases[:, None]).squeeze(1) * gains[0].detach()).tanh()
+        t = ((x @ weights + biases[:, None]) * gains[0] / 8 + 0.5).clamp(0, 1)
+        return t * t * (3 - 2 * t)
 
     shapes = (3, 2), (5, 2), (1,), (5, 70, 3)
     weights, biases, gains, x = (torch.randn(each, requires_grad=True) for each in shapes)
@@ -52,6 +55,7 @@ def test_gradients_of_shared_and_batched_tensors(module):
     )
 
 
+@pytest.mark.dealt
 def test_gradients_flow_through_writes(target, module):
     def ours(x, y, z):
         y, z = y * 2, z * 3
@@ -74,6 +78,7 @@ def test_gradients_flow_through_writes(target, module):
         module.scatter(si.grid((3,)), inputs[0], y, y)
 
 
+@pytest.mark.dealt
 def test_results_go_where_the_caller_wants_them(target, module):
     def ours(p, weight):
         room, weight = torch.zeros(2, 5, device=p.device), weight * 1
@@ -96,6 +101,7 @@ def test_results_go_where_the_caller_wants_them(target, module):
     assert_same(gradient, 2 * weight.detach())
 
 
+@pytest.mark.dealt
 def test_textures(module):
     def twin(image, uv):
         how = {"padding_mode": "border", "align_corners": False}
@@ -114,6 +120,7 @@ def test_textures(module):
     assert_same(result, torch.stack([(volume + volume.roll(-1, 2)) / 2, volume * line[:, 1]], -1))
 
 
+@pytest.mark.dealt
 def test_variables_buffers_and_cooperative_vectors(module):
     table, source, halves, sums = (
         torch.randn(4, 2),

@@ -88,3 +88,65 @@ T update<T : __BuiltinArithmeticType, let How : Update>(uint64_t address, T oper
         seen = found;
     }
 }
+
+// Slang has no atomics for C++, and a tiled kernel counts in its group's memory with them. These
+// take the place of its own, since they are nearer in scope.
+#ifdef CPU
+#define NUMBER __BuiltinArithmeticType
+
+uint64_t addressOf<T>(__ref T place) { __intrinsic_asm "uint64_t($0)"; }
+
+#define INTERLOCKED(name, How) \
+    [ForceInline] [OverloadRank(1)] public void name<T : NUMBER>(__ref T place, T operand, out T old) \
+    { \
+        old = update<T, Update.How>(addressOf(place), operand); \
+    } \
+    [ForceInline] [OverloadRank(1)] public void name<T : NUMBER>(__ref T place, T operand) \
+    { \
+        update<T, Update.How>(addressOf(place), operand); \
+    } \
+    [ForceInline] [OverloadRank(1)] public void name(__ref uint place, int operand) \
+    { \
+        update<uint, Update.How>(addressOf(place), operand); \
+    }
+
+INTERLOCKED(InterlockedAdd, Add)
+INTERLOCKED(InterlockedMin, Minimum)
+INTERLOCKED(InterlockedMax, Maximum)
+INTERLOCKED(InterlockedAnd, And)
+INTERLOCKED(InterlockedOr, Or)
+INTERLOCKED(InterlockedXor, Xor)
+INTERLOCKED(InterlockedExchange, Exchange)
+
+#define METHOD(name, How, operand) \
+    [__ref] public T name(T value) { return update<T, Update.How>(addressOf(held), operand); }
+
+public struct Atomic<T : NUMBER>
+{
+    T held;
+
+    METHOD(add, Add, value)
+    METHOD(sub, Add, T(0) - value)
+    METHOD(min, Minimum, value)
+    METHOD(max, Maximum, value)
+    METHOD(and, And, value)
+    METHOD(or, Or, value)
+    METHOD(xor, Xor, value)
+    METHOD(exchange, Exchange, value)
+    [__ref] public T load() { return add(T(0)); }
+    [__ref] public void store(T value) { exchange(value); }
+    [__ref] public T increment() { return add(T(1)); }
+    [__ref] public T decrement() { return sub(T(1)); }
+    [__ref] public T compareExchange(T expected, T value)
+    {
+        return swapIf(addressOf(held), expected, value);
+    }
+
+    // For an assignment.
+    __implicit_conversion(300) public __init<U : NUMBER>(U value) { held = __arithmetic_cast<T>(value); }
+}
+
+__postfix [ForceInline] public T operator++<T : NUMBER>(__ref Atomic<T> x) { return x.increment(); }
+__prefix [ForceInline] public T operator++<T : NUMBER>(__ref Atomic<T> x) { return x.increment() + T(1); }
+[ForceInline] public T operator+=<T : NUMBER>(__ref Atomic<T> x, T by) { return x.add(by) + by; }
+#endif
