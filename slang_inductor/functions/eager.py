@@ -183,7 +183,7 @@ class _Recipe:
         writes = tuple(at >= count or at in self.copied for at in self.views)
         self.views = [-1 if x >= count and needs[x - count] == UNWANTED else x for x in self.views]
         own_needs = tuple(needs[at - count] for at in self.outs)
-        self.launch = points.BatchLauncher(adapter, batch, writes, target, debug, own_needs)
+        self.launch = points.PointLauncher(adapter, batch, writes, target, debug, own_needs)
 
 
 _recipe = functools.lru_cache(maxsize=1024)(_Recipe)

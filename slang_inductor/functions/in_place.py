@@ -78,7 +78,7 @@ def _call(
     assert all(each.is_contiguous() for each in given[results:views])
     parts = given[:results], given[results:views], given[views:]
     is_written = [role == WRITTEN for role in roles[views:]]
-    points.BatchLauncher(adapter, tuple(batch), tuple(is_written), target, debug)(*parts)
+    points.PointLauncher(adapter, tuple(batch), tuple(is_written), target, debug)(*parts)
     torch.autograd.graph.increment_version([each for each in written if not each.is_inference()])
 
 

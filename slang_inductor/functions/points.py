@@ -165,7 +165,7 @@ def _merged(batch: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[lis
     return sizes, axes
 
 
-class BatchLauncher:
+class PointLauncher:
     """Serves tensors of one layout. `writes` has an item for each view, and `needs` for each result
     that is none. Those are contiguous.
     """

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 
 from slang_inductor.errors import ArgumentError
@@ -151,8 +152,10 @@ def _check_apart(call: Binding) -> None:
 
 def _overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
     """Interleaved tensors count as apart, unless they start at the same element."""
-    if first is second or torch.compiler.is_compiling() or type(first) is not torch.Tensor:
+    if first is second or torch.compiler.is_compiling():
         return first is second
+    if torch._C._are_functorch_transforms_active() or is_fake(first) or is_fake(second):
+        return False
     low, high = sorted([first, second], key=torch.Tensor.data_ptr)
     gap = high.data_ptr() - low.data_ptr()
     return high.numel() > 0 and gap < span(low) and (not gap or low.is_contiguous())

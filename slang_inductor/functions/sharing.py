@@ -28,8 +28,8 @@ def needs_of(
     is_traced = torch.compiler.is_compiling() or any(
         type(each) is not torch.Tensor and is_fake(each) for each in tensors
     )
-    is_inlined = is_traced and not (backward.views or backward.is_wide)
-    is_plain = all(wanted) and not backward.outputs
+    is_inlined = is_traced and len(backward.views) == 0 and not backward.is_wide
+    is_plain = all(wanted) and all(each.is_view for each in backward.results)
     if is_inlined or is_plain or torch._C._are_functorch_transforms_active():
         return {}
     leading = {

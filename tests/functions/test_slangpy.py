@@ -99,6 +99,10 @@ def test_results_go_where_the_caller_wants_them(target, module):
     assert weight.is_leaf and weight.tolist() == [1, 0.5, 0, -0.5] and not gradient.any()
     module.train(si.grid((4,)), si.diff_pair(weight, gradient))
     assert_same(gradient, 2 * weight.detach())
+    seed = si.diff_pair(torch.empty(4), torch.ones(4))
+    pair = si.diff_pair(weight, gradient)
+    target.compile(lambda: module.square.bwds(pair, si.grid((4,)), _result=seed))()
+    assert_same(gradient, 4 * weight.detach())
 
 
 @pytest.mark.dealt
@@ -153,8 +157,9 @@ def test_a_shared_arguments_gradient_is_summed_in_the_kernel(module):
     assert not any([2, 20_000, 3] in each.input_shapes for each in profile.function_events)
 
 
-def test_ways_to_call(cpu):
-    module, x = cpu.load(SOURCE), torch.arange(6.0).view(2, 3)
+def test_ways_to_call():
+    vulkan = present("vulkan")
+    module, x = vulkan.load(SOURCE), torch.arange(6.0).view(2, 3)
 
     def calls(x):
         square, places = module.Square(x * 1), torch.zeros(2, 3, 4, dtype=torch.int32)
@@ -173,10 +178,10 @@ def test_ways_to_call(cpu):
 
     places = torch.tensor([2, 11, 4, 5]).int()
     expected = [places, 2 * x.int(), 2 * x.T, 2 - x, 2 * (x + 1) ** 2, 4 * x.T, x + 1]
-    with cpu.launching():
+    with vulkan.launching():
         assert_same(calls(x), expected)
-    with cpu.proving():
-        assert_same(cpu.compile(calls)(x), expected)
+    with vulkan.proving():
+        assert_same(vulkan.compile(calls)(x), expected)
 
     side = x.clone().requires_grad_()
     assert_same(torch.autograd.grad(module.Square(side).area(3.0).sum(), side), (6 * x,))
@@ -186,10 +191,10 @@ def test_ways_to_call(cpu):
     assert module.next(x.byte(), _result=narrow) is narrow and narrow.equal(x.byte() + 1)
 
 
-def test_slangpys_own_arguments(cpu):
+def test_slangpys_own_arguments():
     import slangpy
 
-    module = cpu.load(SOURCE)
+    module = present("vulkan").load(SOURCE)
     places = module.places(slangpy.int2(7, 8), slangpy.grid((1, 2), (5, 6)), slangpy.thread_id())
     assert places.tolist() == [[[7, 5, 6, 0], [7, 5, 7, 1]]]
 
@@ -233,6 +238,11 @@ def test_refusals():
     ]:
         with pytest.raises(si.SlangError, match=message):
             call()
+
+
+def test_debug_reports_a_load_outside_a_tensor():
+    with pytest.raises(IndexError, match=r"square went outside x, whose shape is \(3,\)"):
+        present("vulkan").load(SOURCE, debug=True).square(X, si.grid((4,)))
 
 
 def test_it_compiles_for_cuda(cpu):

@@ -155,18 +155,24 @@ public struct Elements_<T, let D : int>
             inside = and(inside, uint(index[i]) < sizes[i]);
             place += uint64_t(uint(index[i])) * strides[i];
         }
+        report(inside);
 #ifdef ANALYSIS
         return place;
 #else
-        if (REPORTS_FAULTS_ && !inside && number != 0) *(uint*)spare = number;
         return inside ? place : 0;
+#endif
+    }
+
+    void report(bool inside)
+    {
+#ifndef ANALYSIS
+        if (REPORTS_FAULTS_ && !inside && number != 0) *(uint*)spare = number;
 #endif
     }
 
     [__NoSideEffect] T read(int index[D])
     {
-        let at = place(index, false);
-        if (sizeof(T) > SPARE_BYTES && at == 0) return zero<T>();
+        if (sizeof(T) > SPARE_BYTES && place(index, false) == 0) return zero<T>();
         // With no branch, and a term for each axis that neighbouring loads share. A network unrolls
         // thousands of these.
         var safe = address;
@@ -177,6 +183,7 @@ public struct Elements_<T, let D : int>
             inside = and(inside, fits);
             safe += uint64_t(select(fits, uint(index[i]), 0u)) * strides[i];
         }
+        report(inside);
         let value = loadedFrom<T>(safe);
         return inside ? value : zero<T>();
     }
