@@ -18,6 +18,9 @@ _LONG_FUNCTIONS = """sin cos tan asin acos atan atan2 asinh acosh atanh pow fmod
     erfc erfcx erfinv ndtri lgamma digamma i0 i0e i1 i1e"""
 _MOST_LONG_FUNCTIONS = 8
 
+# At one point. Neighbouring points gather from places that are up to `_NEAR` elements apart.
+_MANY_ATOMICS, _MANY_GATHERS, _NEAR = 4, 12, 8
+
 # For plain loops: the lanes of a map and of a sum, and the least work that is worth a thread.
 _LOOP_LANES = 1024
 _SUM_LANES = 32
@@ -127,6 +130,10 @@ class _GpuChooser(_Chooser):
         if kernel.functions and self.fastest and any(s.strides[self.fastest] > 1 for s in heavy):
             self.lanes = 1  # A point's components are neighbours already.
         self.loads = [stream for stream in heavy if not stream.is_store]
+        strides = [load.strides[self.fastest] for load in self.loads] if self.fastest else []
+        gathers = sum(stride != 1 and stride <= _NEAR for stride in strides)
+        if gathers >= _MANY_GATHERS and not kernel.reduced:
+            self.lanes = 1  # Gathers coalesce only between neighbouring threads.
         self.group = _clamp(self.fitted.group_threads, device.subgroup_size, device.max_threads)
         self.threads_to_fill = device.processors * self.fitted.threads_to_fill
 
@@ -162,6 +169,8 @@ class _GpuChooser(_Chooser):
         total = self.traffic.extent(self.parallel)
         spare = power_below(total // (lanes * self.threads_to_fill))
         steps = min(self.steps(lanes, self.fitted.bytes_in_flight // 2), spare)
+        if sum(getattr(each, "atomic", False) for each in self.kernel.accesses) >= _MANY_ATOMICS:
+            steps = 1  # Each holds its values and its address in registers.
         chunks = ceil_div(self.traffic.extent(r_axes), lanes * steps)
         threads = _clamp(power_above(chunks), self.device.subgroup_size, self.group)
         return Schedule(x_axes, r_axes, "r", lanes, steps, 1, threads, peeled)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch._inductor import lowering
-from torch._inductor.utils import sympy_product
+from torch._inductor import ir, lowering
+from torch._inductor.utils import ir_dataclass, sympy_product
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import CeilDiv, Min
 
@@ -149,23 +149,45 @@ def _is_left_to_aten(x: Any) -> bool:
     return context.current().describe(x.get_device()).serial
 
 
+def _arranged(item: Any, channel: Any, space: Position, turns: bool) -> list[Any]:
+    return [item, *space, channel] if turns else [item, channel, *space]
+
+
+def _parted(index: Position, turns: bool) -> tuple[Any, Any, Position]:
+    """Undoes `_arranged`."""
+    return (index[0], index[-1], index[1:-1]) if turns else (index[0], index[1], index[2:])
+
+
+def _upright(tensor: Any, turns: bool) -> Any:
+    last = len(tensor.get_size()) - 1
+    return lowering.permute(tensor, [0, last, *range(1, last)]) if turns else tensor
+
+
+@ir_dataclass
+class _Samples(ir.Pointwise):
+    def has_large_inner_fn(self, threshold: int | None = None) -> bool:
+        """Inductor would store them for their count of ops, even if one sum is their only use."""
+        return False
+
+
 def sample(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
     if _is_left_to_aten(x):
         return None
     sampler = _Sampler(x, grid, mode, padding, aligned)
-    ranges = [sampler.batch, sampler.channels, *sampler.samples]
     if loops.is_empty(x, grid):
-        return loops.zeros(x, ranges)
-    image = sampler.image(x)
+        return loops.zeros(x, [sampler.batch, sampler.channels, *sampler.samples])
+    image, turns = sampler.image(x), sampler.turns_channels
 
     def sampled(index: Position) -> Any:
-        item, channel, *where = index
+        item, channel, where = _parted(index, turns)
         return loops.weighted_sum(
             (image([item, channel, *place]), _product([tap.weight for tap in taps]))
             for place, taps in sampler.corners(sampler.axes(item, where))
         )
 
-    return loops.pointwise(x, ranges, sampled)
+    ranges = _arranged(sampler.batch, sampler.channels, sampler.samples, turns)
+    kind = {"device": x.get_device(), "dtype": x.get_dtype()}
+    return _upright(_Samples.create(**kind, inner_fn=sampled, ranges=ranges), turns)
 
 
 def gradients(
@@ -222,12 +244,8 @@ def _image_gradient(sampler: _Sampler, gradient: Any) -> Any:
     run = run if sampler.mode != _CUBIC and compat.size_hint(length) >= 4 * run else 1
     is_ragged = not V.graph.sizevars.statically_known_multiple_of(length, run)
 
-    def arranged(item: Any, channel: Any, space: Position) -> list[Any]:
-        return [item, *space, channel] if turns else [item, channel, *space]
-
     def adds(index: Position) -> Iterator[tuple[Position, Any]]:
-        item, *rest = index
-        channel, (*line, start) = (rest[-1], rest[:-1]) if turns else (rest[0], rest[1:])
+        item, channel, (*line, start) = _parted(index, turns)
         steps = [start * run + step for step in range(run)]
         samples = [[*line, Min(at, length - 1) if is_ragged else at] for at in steps]
         cells = [sampler.axes(item, each) for each in samples]
@@ -247,13 +265,11 @@ def _image_gradient(sampler: _Sampler, gradient: Any) -> Any:
                 axes = [[t._replace(at=ops.where(joins, -1, t.at)) for t in axes[0]], *axes[1:]]
             carried = shares
             for (place, _), share in zip(sampler.corners(axes), shares, strict=True):
-                yield arranged(item, channel, place), share
+                yield _arranged(item, channel, place, turns), share
 
-    size = arranged(sampler.batch, sampler.channels, sampler.space)
-    ranges = arranged(sampler.batch, sampler.channels, [*lines, CeilDiv(length, run)])
-    total = loops.added_up(gradient, size, ranges, adds)
-    last = len(size) - 1
-    return lowering.permute(total, [0, last, *range(1, last)]) if turns else total
+    size = _arranged(sampler.batch, sampler.channels, sampler.space, turns)
+    ranges = _arranged(sampler.batch, sampler.channels, [*lines, CeilDiv(length, run)], turns)
+    return _upright(loops.added_up(gradient, size, ranges, adds), turns)
 
 
 LOWERINGS: dict[object, Callable[..., Any]] = {

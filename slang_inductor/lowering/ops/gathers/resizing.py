@@ -21,7 +21,7 @@ from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
 from slang_inductor.lowering import context
 from slang_inductor.lowering.ops.gathers import loops
 from slang_inductor.lowering.ops.gathers.loops import number
-from slang_inductor.lowering.ops.matrices.operands import Position
+from slang_inductor.lowering.ops.matrices.operands import Operand, Position
 
 aten = torch.ops.aten
 
@@ -65,15 +65,20 @@ def _ceiling(dividend: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
     return FloorDiv(dividend + divisor - 1, divisor)
 
 
+class _Tap(NamedTuple):
+    at: sympy.Expr
+    weight: Any
+    tests: Sequence[Any] = ()
+    """Unless these hold, the element is not read. It may be past an end, or NaN."""
+
+
 class _Window(NamedTuple):
     """How one axis of a result is made."""
 
     size: sympy.Expr
     count: sympy.Expr
-    tap: Callable[[sympy.Expr, Any], tuple[Any, Any]]
-    """From a result's position and a step, the position that is read and its weight."""
-    has_gaps: bool = False
-    """Whether a weight of zero marks a position outside the window, whose NaN must stay out."""
+    tap: Callable[[sympy.Expr, sympy.Expr], _Tap]
+    """Takes a result's position, and a step below the count."""
 
 
 class _Axis:
@@ -107,13 +112,13 @@ class _Axis:
     def _scaled(self, output: sympy.Expr, offset: float) -> Any:
         return (number(output, self._dtype) + offset) * self._scale()
 
-    def _first_input(self, output: sympy.Expr) -> Any:
-        return _whole(_floor(self._slope * output, self._shift - self._reach, self._unit)) + 1
+    def _first_input(self, output: sympy.Expr) -> sympy.Expr:
+        return _floor(self._slope * output, self._shift - self._reach, self._unit) + 1
 
     def _taps(self, output: sympy.Expr) -> list[tuple[Any, Any]]:
         """Without antialiasing. Those beyond an end repeat its element."""
         place = self._scaled(output, 0.0) if self._aligned else self._scaled(output, 0.5) - 0.5
-        first, last = self._first_input(output), _whole(self._inputs - 1)
+        first, last = _whole(self._first_input(output)), _whole(self._inputs - 1)
         fraction = place - ops.to_dtype(first + (self._radius - 1), self._dtype)
         is_cubic = self._radius == 2
         weights = loops.cubic_weights(fraction) if is_cubic else [ops.sub(1.0, fraction), fraction]
@@ -128,20 +133,17 @@ class _Axis:
             near = loops.cubic_within_one(distance, -0.5)
             weight = ops.where(ops.lt(distance, 1.0), near, loops.cubic_beyond_one(distance, -0.5))
         is_near = ops.lt(distance, float(self._radius))
-        return ops.where(is_near & ops.lt(source, _whole(self._inputs)), weight, 0.0)
+        return ops.where(is_near & _is_within(source, self._inputs), weight, 0.0)
 
     @property
     def _smooth_count(self) -> sympy.Expr:
-        return _capped(_ceiling(2 * self._reach, self._unit), self._inputs)
-
-    def _smooth_source(self, output: sympy.Expr, step: Any) -> Any:
-        return ops.maximum(self._first_input(output), 0) + _whole(step)
+        return _ceiling(2 * self._reach, self._unit)
 
     def _weights(self) -> Callable[[sympy.Expr, Any], Any]:
         """Returns the weight of any input in any output."""
 
         def term(outer: Position, inner: Position) -> Any:
-            return self._smooth_weight(outer[0], self._smooth_source(outer[0], inner[0]))
+            return self._smooth_weight(outer[0], _whole(self._first_input(outer[0]) + inner[0]))
 
         def nearest(output: sympy.Expr, source: Any) -> Any:
             place = self._scaled(output, 0.5 if "exact" in self._filter else 0.0)
@@ -158,49 +160,55 @@ class _Axis:
         total = sums.make_loader()
         return lambda output, source: self._smooth_weight(output, source) / total([output])
 
-    def _tabulated(self, size: sympy.Expr, count: sympy.Expr, source: Any, weight: Any) -> _Window:
+    def _tabulated(self, size: sympy.Expr, count: sympy.Expr, first: Any, weight: Any) -> _Window:
         """Weights that are costly are computed once, and not for each line of each image."""
-        table = loops.pointwise(
-            self._like, [count, size], lambda at: weight(at[1], source(at[1], at[0])), self._dtype
-        )
-        table.realize()
-        load = table.make_loader()
-        return _Window(size, count, lambda at, step: (source(at, step), load([step, at])), True)
+
+        def entry(index: Position) -> Any:
+            step, at = index
+            return weight(at, _whole(first(at) + step))
+
+        table = Operand(loops.pointwise(self._like, [count, size], entry, self._dtype))
+
+        def tap(at: sympy.Expr, step: sympy.Expr) -> _Tap:
+            share = table.load([step, at])
+            return _Tap(first(at) + step, share, [ops.ne(share, 0.0)])
+
+        return _Window(size, count, tap)
 
     def forward(self) -> _Window:
-        if not self._smooths:
-            count = sympy.Integer(2 * self._radius)
-            return _Window(self._outputs, count, lambda at, step: self._taps(at)[int(step)])
-        return self._tabulated(
-            self._outputs, self._smooth_count, self._smooth_source, self._weights()
-        )
+        if self._smooths:
+            count, weights = self._smooth_count, self._weights()
+            return self._tabulated(self._outputs, count, self._first_input, weights)
+
+        def tap(at: sympy.Expr, step: sympy.Expr) -> _Tap:
+            source, weight = self._taps(at)[int(step)]
+            return _Tap(loops.position(source, self._inputs), weight)
+
+        return _Window(self._outputs, sympy.Integer(2 * self._radius), tap)
 
     def backward(self) -> _Window:
         above, below, slope = self._above, self._below, Max(self._slope, 1)
         is_nearest = "nearest" in self._filter
         is_exact = above == 1 and below.is_Integer and int(below).bit_count() == 1
         if is_nearest and is_exact and _are_equal(self._inputs * below, self._outputs):
-            return _Window(self._inputs, below, lambda at, step: (at * below + step, None))
+            return _Window(self._inputs, below, lambda at, step: _Tap(at * below + step, None))
         weight_of = self._weights()
 
-        def output(source: sympy.Expr, step: Any) -> Any:
+        def first(source: sympy.Expr) -> sympy.Expr:
             if is_nearest:  # Rounding may move an output to a neighbour.
-                first = _whole(FloorDiv(source * below, above)) - 1
-            else:
-                first = _whole(_floor(self._unit * source, -self._reach - self._shift, slope)) + 1
-            return ops.maximum(first, 0) + _whole(step)
+                return FloorDiv(source * below, above) - 1
+            return _floor(self._unit * source, -self._reach - self._shift, slope) + 1
 
-        def weight(source: sympy.Expr, at: Any) -> Any:
-            found = weight_of(loops.position(at, self._outputs), _whole(source))
-            return ops.where(ops.lt(at, _whole(self._outputs)), found, 0.0)
+        def weight(source: sympy.Expr, output: Any) -> Any:
+            found = weight_of(loops.position(output, self._outputs), _whole(source))
+            return ops.where(_is_within(output, self._outputs), found, 0.0)
 
         count = _ceiling(below, above) + 2 if is_nearest else _ceiling(2 * self._reach, slope)
-        return self._tabulated(self._inputs, _capped(count, self._outputs), output, weight)
+        return self._tabulated(self._inputs, count, first, weight)
 
 
-def _capped(count: sympy.Expr, size: sympy.Expr) -> sympy.Expr:
-    """A count that is known stays so."""
-    return count if count.is_Integer and not size.is_Integer else Min(count, size)
+def _is_within(position: Any, size: sympy.Expr) -> Any:
+    return ops.ge(position, 0) & ops.lt(position, _whole(size))
 
 
 def _are_equal(first: Any, second: Any) -> bool:
@@ -222,30 +230,33 @@ def _axes(
     ]
 
 
-def _term(window: _Window, at: Any, step: Any, length: Any, load: Any) -> tuple[Any, Any]:
-    source, weight = window.tap(at, step)
-    source = source if isinstance(source, sympy.Expr) else loops.position(source, length)
-    tests = [ops.ne(weight, 0.0)] if window.has_gaps else []
-    return loops.masked(tests, lambda: load(source)), weight
+def _moved(place: Position, dim: int, to: sympy.Expr) -> Position:
+    return [*place[:dim], to, *place[dim + 1 :]]
 
 
 def _in_one_pass(x: Any, windows: dict[int, _Window], dtype: torch.dtype) -> Any:
     x.realize_hint()
     load, size = x.make_loader(), x.get_size()
 
-    def total(dims: Sequence[int], index: Position) -> Any:
-        if not dims:
-            return load(index)
-        dim, window = dims[0], windows[dims[0]]
+    def total(index: Position) -> Any:
+        taps = {
+            dim: [window.tap(index[dim], sympy.Integer(step)) for step in range(window.count)]
+            for dim, window in windows.items()
+        }
 
-        def inner(source: sympy.Expr) -> Any:
-            return total(dims[1:], [*index[:dim], source, *index[dim + 1 :]])
+        def over(dims: Sequence[int], place: Position, tests: Sequence[Any]) -> Any:
+            if not dims:
+                return loops.masked(tests, lambda: load(place))
+            dim, *inner = dims
+            return loops.weighted_sum(
+                (over(inner, _moved(place, dim, tap.at), [*tests, *tap.tests]), tap.weight)
+                for tap in taps[dim]
+            )
 
-        steps = map(sympy.Integer, range(window.count))
-        return loops.weighted_sum(_term(window, index[dim], n, size[dim], inner) for n in steps)
+        return over([*windows], index, [])
 
     ranges = [windows[dim].size if dim in windows else own for dim, own in enumerate(size)]
-    return loops.pointwise(x, ranges, functools.partial(total, [*windows]), dtype)
+    return loops.pointwise(x, ranges, total, dtype)
 
 
 def _along(x: Any, dim: int, window: _Window) -> Any:
@@ -256,12 +267,11 @@ def _along(x: Any, dim: int, window: _Window) -> Any:
     load, size = x.make_loader(), x.get_size()
 
     def term(outer: Position, inner: Position) -> Any:
-        def element(source: sympy.Expr) -> Any:
-            return load([*outer[:dim], source, *outer[dim + 1 :]])
+        tap = window.tap(outer[dim], inner[0])
+        value = loops.masked(tap.tests, lambda: load(_moved(outer, dim, tap.at)))
+        return loops.weighted_sum([(value, tap.weight)])
 
-        return loops.weighted_sum([_term(window, outer[dim], inner[0], size[dim], element)])
-
-    ranges = [*size[:dim], window.size, *size[dim + 1 :]]
+    ranges = _moved(size, dim, window.size)
     return loops.sum_over(x, ranges, [window.count], term, dtype)
 
 
