@@ -18,9 +18,10 @@ from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
 from slang_inductor.lowering.memory import aliases, layouts
-from slang_inductor.lowering.ops import calls
+from slang_inductor.lowering.ops import calls, polygamma
 from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.sorting import decompositions as sorting
+from slang_inductor.lowering.ops.spectra import windows
 from slang_inductor.lowering.passes import complex_numbers
 from slang_inductor.toolchain.cache import digest, package_digest
 
@@ -96,6 +97,7 @@ def compile_graph(
     with_right_views = aliases.corrector(graph)
     with config.patch(settings):
         table = decompositions.table() | sorting.table(request) | gathers.table(request)
+        table |= windows.table(request) | polygamma.table(request)
     with complex_numbers.spelt_out_for(request):
         return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 

@@ -5,11 +5,21 @@ from support import whole
 
 
 def test_a_spectrogram_and_its_gradient(vulkan):
-    def power(sound, window):
+    def power(sound):
+        window = torch.hann_window(20, device=sound.device)
         spectrum = torch.stft(sound, 20, 8, window=window, center=False, return_complex=True)
         return spectrum[..., :-1].abs() ** 2
 
-    vulkan.check(power, torch.randn(2, 60).requires_grad_(), torch.hann_window(20))
+    vulkan.check(power, torch.randn(2, 60).requires_grad_())
+
+
+def test_windows(vulkan):
+    def windows(x):
+        kinds = torch.hamming_window, torch.blackman_window, torch.bartlett_window
+        made = [kind(9, periodic, device=x.device) for kind in kinds for periodic in (True, False)]
+        return x + torch.stack(made)
+
+    vulkan.check(windows, torch.zeros(9))
 
 
 def test_a_correlation_that_is_long_enough_to_be_split(vulkan):

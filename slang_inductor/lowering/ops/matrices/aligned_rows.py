@@ -32,6 +32,7 @@ def with_aligned_rows(matrix: Operand, node: Node, reuse: sympy.Expr) -> Operand
         return matrix
     order = 1 if layout.stride[1] == 1 else -1
     (rows, width), (stride, _) = layout.size[::order], layout.stride[::order]
+    width, stride = sympy.sympify(width), sympy.sympify(stride)
     is_odd = width.is_number and stride.is_number and width >= _SHORTEST_ROW and stride % lanes
     if rows == 1 or not is_odd:
         return matrix

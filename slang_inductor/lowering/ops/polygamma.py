@@ -1,0 +1,63 @@
+"""The derivatives of `digamma`, which train a Beta, Gamma or Dirichlet distribution's entropy."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from slang_inductor.lowering.context import Request
+
+_HIGHEST_ORDER, _STEPS = 4, 10
+_BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66  # B(2), B(4) and so on
+
+
+def _polynomial(x: Tensor, coefficients: list[float]) -> Any:
+    total: Any = coefficients[-1]
+    for each in reversed(coefficients[:-1]):
+        total = total * x + each
+    return total
+
+
+def _of_positive(order: int, x: Tensor) -> Tensor:
+    """Some terms of the sum of (x + k)^-(order + 1). Euler and Maclaurin give the rest."""
+    factorial, inverse = math.factorial, 1 / (x + _STEPS)
+    series = [
+        number * factorial(2 * k + order - 1) / factorial(2 * k)
+        for k, number in enumerate(_BERNOULLI, 1)
+    ]
+    small = factorial(order) / 2 + inverse * _polynomial(inverse * inverse, series)
+    total = inverse**order * (factorial(order - 1) + inverse * small)
+    for step in reversed(range(_STEPS)):
+        total = total + factorial(order) * (1 / (x + step)) ** (order + 1)
+    return total * (-1) ** (order + 1)
+
+
+def _cotangents_derivative(order: int) -> list[float]:
+    """As a polynomial in the cotangent c, whose own derivative is -(1 + c^2).
+
+    >>> _cotangents_derivative(2)
+    [0, 2, 0, 2]
+    """
+    coefficients: list[float] = [0, 1]
+    for _ in range(order):
+        slope = [power * each for power, each in enumerate(coefficients)][1:]
+        coefficients = [-a - b for a, b in zip([*slope, 0, 0], [0, 0, *slope], strict=True)]
+    return coefficients
+
+
+def table(request: Request) -> dict[Any, Callable[..., Any]]:
+    def polygamma(order: int, given: Tensor) -> Any:
+        is_covered = given.dtype in (torch.float32, torch.float16, torch.bfloat16)
+        if not (is_covered and given.device == request.main and 1 <= order <= _HIGHEST_ORDER):
+            return NotImplemented
+        x = given.float()
+        direct, rest = _of_positive(order, torch.where(x > 0, x, 1 - x)), x - x.round()
+        poles = _polynomial(1 / torch.tan(math.pi * rest), _cotangents_derivative(order))
+        reflected = (-1) ** order * direct - math.pi ** (order + 1) * poles
+        reflected = torch.where(rest == 0, (-1) ** (order + 1) * math.inf, reflected)
+        return torch.where(x > 0, direct, reflected).to(given.dtype)
+
+    is_atens = request.description.has_vendor_library
+    return {} if is_atens else {torch.ops.aten.polygamma.default: polygamma}
