@@ -31,7 +31,7 @@ def with_aligned_rows(matrix: Operand, node: Node, reuse: sympy.Expr) -> Operand
     if len(layout.size) != 2 or 1 not in layout.stride or compat.size_hint(reuse) < _LEAST_REUSE:
         return matrix
     order = 1 if layout.stride[1] == 1 else -1
-    (rows, width), (stride, _) = layout.size[::order], layout.stride[::order]
+    rows, width, stride, _ = map(sympy.sympify, (*layout.size[::order], *layout.stride[::order]))
     width, stride = sympy.sympify(width), sympy.sympify(stride)
     is_odd = width.is_number and stride.is_number and width >= _SHORTEST_ROW and stride % lanes
     if rows == 1 or not is_odd:
