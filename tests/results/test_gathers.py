@@ -106,7 +106,7 @@ def test_atomic_gradients_give_way_to_deterministic_algorithms(vulkan):
 
 @pytest.mark.parametrize(
     ("space", "taps", "stride", "dilation"),
-    [((5, 9), (3, 3), 1, 1), ((7, 9), (3, 5), 2, 1), ((29,), (11,), 1, 2)],
+    [((5, 9), (3, 3), 1, 1), ((7, 9), (3, 5), 2, 1), ((29,), (11,), 1, 2), ((8,), (4,), 2, 1)],
 )
 def test_depthwise_convolutions(gpu, space, taps, stride, dilation):
     def convolve(x, weight, bias):

@@ -11,6 +11,7 @@ from torch._inductor import ir, lowering
 from torch._inductor.utils import ir_dataclass
 from torch._inductor.virtualized import V, ops
 
+from slang_inductor.ir import Scope
 from slang_inductor.lowering.ops.algorithm_node import AlgorithmNode
 from slang_inductor.lowering.ops.matrices.operands import Position
 from slang_inductor.lowering.tracing.axes import NamedAxes
@@ -184,7 +185,7 @@ class WrittenKernel(AlgorithmNode):
         def guarded() -> None:
             ops.masked(functools.reduce(operator.and_, every), store, None)
 
-        handler.run(guarded if every else store, handler.row_scope)
+        handler.run(guarded if every else store, Scope.ROW if self.axes.reduced else Scope.ELEMENT)
 
     def tensors(self) -> list[Any]:
         return [*map(ir.TensorBox.create, self.get_outputs())]

@@ -93,7 +93,7 @@ class _Axis:
         elif factor:
             ratio = Fraction(factor).limit_denominator(2**24)
             above, below = map(sympy.Integer, (ratio.denominator, ratio.numerator))
-        if above.is_Integer and below.is_Integer:
+        if above.is_Integer and below.is_Integer and above:
             above, below = (above / below).as_numer_denom()
         self._above, self._below = above, below
         """The scale, as a fraction."""
