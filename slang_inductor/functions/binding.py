@@ -55,17 +55,11 @@ class Binding:
         is_backward: bool,
     ) -> None:
         signature = overload.signature
-        self.name, self.options = (
-            signature.name,
-            {"target": settings.target, "debug": settings.debug},
-        )
+        self.name = signature.name
+        self.options = {"target": settings.target, "debug": settings.debug}
         result, count = kwargs.get(RESULT), kwargs.get(THREAD_COUNT)
-        # SlangPy is told so what to allocate.
-        result = (
-            None
-            if result is torch.Tensor or (isinstance(result, str) and result == "tensor")
-            else result
-        )
+        if result is torch.Tensor or (isinstance(result, str) and result == "tensor"):
+            result = None  # SlangPy is told so what to allocate.
         if result is not None and signature.result is None:
             raise ArgumentError(f"{self.name} returns nothing, so it takes no {RESULT}.")
         kwargs = {name: kwargs[name] for name in kwargs if name not in (RESULT, THREAD_COUNT)}

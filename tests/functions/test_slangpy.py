@@ -201,7 +201,7 @@ def test_slangpys_own_arguments():
 
 def test_without_slangpys_module_an_inout_argument_stays(cpu):
     x = torch.ones(2)
-    result = cpu.load("void double_(inout float x) { x *= 2; }").double_(x)
+    result = cpu.load("void double_(inout float x) { x *= 2; }").double_(x=x)
     assert result.tolist() == [2, 2] and x.tolist() == [1, 1]
 
 

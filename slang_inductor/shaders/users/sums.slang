@@ -64,13 +64,20 @@ float sumOfLanes(float value)
     return value;
 }
 #elif SUBGROUP_SIZE > 1 && !defined(ANALYSIS)
+// A device with subgroups is known to have ballots and shuffles, but not arithmetic or votes.
 bool isFirstLane() { return WaveIsFirstLane(); }
-float sumOfLanes(float value) { return WaveActiveSum(value); }
+
+float sumOfLanes(float value)
+{
+    for (uint distance = 1; distance < WaveGetLaneCount(); distance *= 2)
+        value += WaveShuffle(value, WaveGetLaneIndex() ^ distance);
+    return value;
+}
 
 bool lanesAgree(uint64_t place)
 {
     let words = uint2(uint(place), uint(place >> 32));
-    return WaveActiveAllTrue(all(words == WaveReadLaneFirst(words)));
+    return WaveActiveCountBits(all(words == WaveReadLaneFirst(words))) == WaveGetLaneCount();
 }
 #else
 bool isFirstLane() { return true; }
