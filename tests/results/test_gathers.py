@@ -26,14 +26,14 @@ def places(*shape):
 @pytest.mark.parametrize(
     ("image", "grid", "mode", "padding", "aligned"),
     [
-        ((2, 8, 4, 5), (2, 3, 21, 2), "bilinear", "zeros", True),
-        ((1, 2, 4, 5), (1, 2, 7, 2), "bicubic", "border", False),
+        ((2, 8, 1, 5), (2, 3, 21, 2), "bilinear", "zeros", False),
+        ((1, 2, 4, 5), (1, 2, 7, 2), "bicubic", "zeros", True),
         ((2, 1, 3, 4, 5), (2, 2, 2, 4, 3), "bilinear", "reflection", False),
     ],
 )
 def test_grid_sample(gpu, image, grid, mode, padding, aligned):
     sample = partial(F.grid_sample, mode=mode, padding_mode=padding, align_corners=aligned)
-    gpu.check(lambda x, grid: sample(x, grid), trained(*image), places(*grid))
+    gpu.check(lambda x, grid: sample(x + 1, grid), trained(*image), places(*grid))
 
 
 def test_samples_far_outside_are_zero(gpu):

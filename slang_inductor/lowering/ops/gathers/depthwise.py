@@ -1,7 +1,7 @@
 """Convolutions with a group for each channel, in plain arithmetic with the channels side by side.
 
-A small window is a pointwise op, which fuses with those after it. With a larger one, and for the
-weight's gradient, a thread takes a strip of a line, whose windows share most of their loads.
+A small window that pointwise ops follow is one too, and fuses with them. Otherwise, and for the
+gradients, a thread takes a strip of a line, whose windows share most of their loads.
 """
 
 import itertools
@@ -104,14 +104,14 @@ class _Windows:
         w = Operand(ir.ExternKernel.require_contiguous(turned))
         b = bias and Operand(bias)
         size = [x.size[0], sympy.Integer(self.channels), *space]
-        has_gaps = backwards and max(self.stride) > 1
-        if math.prod(self.taps) > _SMALL_WINDOW or has_gaps:
+        fuses = all(map(lowering.is_pointwise_use, V.graph.current_node.users))
+        if backwards or not fuses or math.prod(self.taps) > _SMALL_WINDOW:
             return self._in_strips(x, w, b, size, backwards)
 
         def window(index: Position) -> Any:
             every = itertools.product(*map(range, self.taps))
             total = loops.weighted_sum(
-                (self.read(x, index[:2], index[2:], taps, backwards), w.load([0, *taps, index[1]]))
+                (self.read(x, index[:2], index[2:], taps), w.load([0, *taps, index[1]]))
                 for taps in every
             )
             return total + b.load(index[1:2]) if b else total

@@ -73,11 +73,18 @@ class _Sampler:
         is_wide = channels % _MANY_CHANNELS == 0 or channels > 4 * _MANY_CHANNELS
         return is_wide and reads >= 2 * pixels
 
-    def image(self, x: Any) -> Callable[[Position], Any]:
-        if self.turns_channels:
-            return loops.with_channels_last(x).make_loader()
+    def image(self, x: Any) -> Callable[[Position, Position, Sequence[_Tap]], Any]:
+        """Returns a load from an item and a channel, and a corner. It is zero outside."""
+        x = loops.with_channels_last(x) if self.turns_channels else x
         x.realize_hint()
-        return x.make_loader()
+        load = x.make_loader()
+
+        def element(outer: Position, place: Position, taps: Sequence[_Tap]) -> Any:
+            axes = zip(taps, self.space, strict=True)
+            tests = (ops.ge(t.at, 0) & ops.lt(t.at, number(size, torch.int32)) for t, size in axes)
+            return loops.masked(tests, lambda: load([*outer, *place]))
+
+        return element
 
     def axes(self, item: sympy.Expr, sample: Position) -> list[list[_Tap]]:
         """The grid names the last axis first."""
@@ -181,7 +188,7 @@ def sample(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
     def sampled(index: Position) -> Any:
         item, channel, where = _parted(index, turns)
         return loops.weighted_sum(
-            (image([item, channel, *place]), _product([tap.weight for tap in taps]))
+            (image([item, channel], place, taps), _product([tap.weight for tap in taps]))
             for place, taps in sampler.corners(sampler.axes(item, where))
         )
 
@@ -218,7 +225,7 @@ def _grid_gradient(sampler: _Sampler, gradient: Any, x: Any) -> Any:
         item, *where = outer
         rise = loops.weighted_sum(
             (
-                image([item, *inner, *place]),
+                image([item, *inner], place, taps),
                 _product([t.slope if n == axis else t.weight for n, t in enumerate(taps)]),
             )
             for place, taps in sampler.corners(sampler.axes(item, where))

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 import torch
 from torch._inductor import ir, lowering
-from torch._inductor.utils import ir_dataclass
+from torch._inductor.utils import ir_dataclass, sympy_dot
 from torch._inductor.virtualized import V, ops
 
 from slang_inductor.ir import Scope
@@ -43,7 +43,7 @@ def masked(tests: Iterable[Any], load: Callable[[], Any]) -> Any:
 
 
 def position(value: Any, size: sympy.Expr) -> sympy.Expr:
-    """Where it is out of range, a load gives zero and a store does nothing."""
+    """An access whose index has it is left out where it is out of range."""
     return ops.indirect_indexing(value, size, check=False, wrap_neg=False)
 
 
@@ -113,19 +113,25 @@ def sum_over(
 class _Adds(ir.Scatter):
     def store_output(self, name: str | None, indexer: Any, index: Position) -> None:
         for place, value in self.output_indexer(index):
-            ops.store(name or "unnamed", indexer(place), value, mode="atomic_add")
+            ops.store(name or "unnamed", place, value, mode="atomic_add")
 
 
 def added_up(like: Any, size: Position, ranges: Position, adds: Callable[..., Any]) -> Any:
     """A contiguous tensor. At each point, `adds` gives places in it, each with a value to add."""
     dtype = computed(like.get_dtype())
     total = ir.ExternKernel.require_contiguous(zeros(like, size, dtype))
+    strides = ir.FlexibleLayout.contiguous_strides([*map(sympy.sympify, size)])
+
+    def by_address(index: Position) -> list[tuple[sympy.Expr, Any]]:
+        """Inductor's indexer would drop a dimension of one element, and with it its mask."""
+        return [(sympy_dot(place, strides), value) for place, value in adds(index)]
+
     scatter = _Adds(
         device=like.get_device(),
         dtype=dtype,
         inner_fn=lambda index: weighted_sum((value, None) for _, value in adds(index)),
         ranges=[*map(sympy.sympify, ranges)],
-        output_indexer=adds,
+        output_indexer=by_address,
         scatter_mode="atomic_add",
     )
     buffer = ir.ComputedBuffer(name=None, layout=ir.MutationLayoutSHOULDREMOVE(total), data=scatter)
