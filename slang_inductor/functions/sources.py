@@ -34,7 +34,7 @@ _PUBLIC = re.compile(
 # These stand for names that depend on the digest of all files.
 _LIBRARY, _OWNER = "\0library", "\0owner"
 _OUR_MACROS = """CUDA VULKAN CPU ANALYSIS SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS
-    SOFTWARE """ + " ".join(get_args(DriverFault)).upper()
+    LOOSE_DIVISION SOFTWARE"""
 
 
 # A piece is what `__include` names, and a header what `#include` does.
@@ -86,6 +86,9 @@ class Sources:
         self._add(text, path, "module", 0)
         contents = [(part.kind, part.owner, part.text) for part in self._parts]
         self.digest = digest(contents, self._macros, flags)[:12]
+        # Tuning records know kernels by names that hold the digest, so what follows stays out.
+        faults = "".join(f"#undef {name.upper()}\n" for name in get_args(DriverFault))
+        self._macros = faults + self._macros
 
         folder = str((slangpy / "slang").resolve())
         self._slangpys = {at for at, x in enumerate(self._parts) if x.origin.startswith(folder)}

@@ -65,6 +65,10 @@ class TensorView:
     name: str
     element: Numbers
 
+    def __repr__(self) -> str:
+        """As it was released. Names of kernels come from it, and tuning records hold those."""
+        return f"View(name={self.name!r}, element={self.element!r})"
+
     @property
     def dtype(self) -> "torch.dtype":
         return dtype_of(self.element.scalar)
@@ -108,6 +112,11 @@ class Member:
     name: str
     type: "Type"
     differentiable: bool
+
+    def __repr__(self) -> str:
+        """As it was released, like a TensorView's."""
+        own = f"name={self.name!r}, type={self.type!r}, differentiable={self.differentiable}"
+        return f"Field({own})"
 
 
 @dataclass(frozen=True)

@@ -211,6 +211,14 @@ def test_text_that_we_misread_is_compiled_as_it_was(cpu):
         assert torch.autograd.grad(module.f(x), x) == (4,)
 
 
+def test_ops_keep_their_released_names():
+    """Tuning records and snapshots hold them."""
+    module = si.load_source(
+        "struct S { float a; }; float f(S s, TensorView<float> t) { return 0; }"
+    )
+    assert module.f.op.name() == "slang_inductor::f_e4b60efa2fae"
+
+
 def test_an_unknown_name():
     with pytest.raises(AttributeError, match=r"no function or struct shde. Did you mean shade"):
         _ = si.load_source("float shade(float x) { return x; }").shde
