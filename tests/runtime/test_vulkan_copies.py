@@ -213,11 +213,12 @@ def test_a_saved_tensor_that_the_backward_gives_to_aten(vulkan):
         return x.cumsum(1).softmax(0).cumprod(1).cumsum(0)
 
     vulkan.check(fn, torch.randn(6, 6, requires_grad=True), fallbacks=["aten."])
-    vulkan.check(
-        lambda x: torch.digamma(x.cumsum(0).exp()),
+    report = vulkan.check(
+        lambda x: torch.polygamma(4, x.cumsum(0).exp()),
         torch.rand(9, requires_grad=True),
         fallbacks=["gamma"],
     )
+    assert report.fallbacks
 
 
 def test_compiled_autograd_gets_real_content(vulkan, monkeypatch):
