@@ -42,7 +42,7 @@ def _viewed(buffer: Any) -> str | None:
     maker = buffer.inputs[0] if isinstance(buffer, ir.MultiOutput) else buffer
     op = maker.op_overload if isinstance(maker, ir.FallbackKernel) else None
     is_view = isinstance(op, torch._ops.OpOverload) and op.is_view
-    return maker.inputs[0].get_name() if is_view and maker.inputs else None
+    return maker.inputs[0].get_name() if is_view else None
 
 
 class Overlaps:

@@ -35,9 +35,25 @@ def spelt_out_for(request: Request) -> Iterator[None]:
 
 
 def spell_out(graph: Graph) -> None:
+    _conjugate_numbers(graph)
     for stretch in _stretches(graph) if _device.get() else ():
         if all(map(_is_covered, stretch)):
             _replace(graph, stretch)
+
+
+def _conjugate_numbers(graph: Graph) -> None:
+    """On every device. The gradient of `z / 2j` has a view of a number, which cannot be lowered."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._conj.default):
+        if isinstance(number := node.args[0], complex):
+            example = node.meta["val"]
+            kind = {"dtype": example.dtype, "device": example.device}
+            with graph.inserting_before(node):
+                make = torch.ops.aten.scalar_tensor.default
+                made = graph.call_function(make, (number.conjugate(),), kind)
+            with example.fake_mode:
+                made.meta = {**node.meta, "val": make(0, **kind)}
+            node.replace_all_uses_with(made)
+            graph.erase_node(node)
 
 
 def _is_complex(node: Node) -> bool:

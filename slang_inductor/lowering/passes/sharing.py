@@ -32,7 +32,7 @@ def is_view(node: Node) -> bool:
     """Whether it is the memory of its first argument. A piece of a `split` is too."""
     if node.target is operator.getitem:
         return isinstance(node.args[0], Node) and is_view(node.args[0])
-    op = node.target if node.all_input_nodes else None  # `_conj` may be given a number.
+    op = node.target
     return isinstance(op, torch._ops.OpOverload) and (op.is_view or op.name() in _UNDECLARED_VIEWS)
 
 

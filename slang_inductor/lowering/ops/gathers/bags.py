@@ -171,7 +171,7 @@ def embedding_bag(
     padding_idx: int = -1,
 ) -> Any:
     _check(table, indices, offsets, mode, per_sample_weights)
-    bags = offsets.size(0) - include_last_offset
+    bags = offsets.size(0) - int(include_last_offset)
     if not _is_covered(indices, scale_grad_by_freq, sparse, table, offsets[:bags]):
         return NotImplemented
     common = torch.promote_types(indices.dtype, offsets.dtype)
