@@ -10,7 +10,7 @@ def test_a_spectrogram_and_its_gradient(vulkan):
         spectrum = torch.stft(sound, 20, 8, window=window, center=False, return_complex=True)
         return spectrum[..., :-1].abs() ** 2
 
-    vulkan.check(power, torch.randn(2, 60).requires_grad_())
+    vulkan.check(power, torch.randn(2, 60).requires_grad_(), dynamic=True)
 
 
 def test_windows(vulkan):

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._inductor.pattern_matcher import fwd_only
+from torch._prims_common import compute_elementwise_output_logical_to_physical_perm
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.utils import _pytree as pytree
@@ -104,6 +105,8 @@ def _inlined(graph: Graph, node: Node, halves: dict[Node, list[Node]]) -> list[N
     """Traces the node's rule into the graph before it, and returns the results."""
     operands = node.all_input_nodes
     inputs = [*dict.fromkeys(half for each in operands for half in halves.get(each, [each]))]
+    # Later views were traced for the example's strides.
+    order = compute_elementwise_output_logical_to_physical_perm(node.meta["val"])[0]
 
     def rule(*values: Any) -> list[torch.Tensor]:
         of = dict(zip(inputs, values, strict=True)).__getitem__
@@ -111,7 +114,7 @@ def _inlined(graph: Graph, node: Node, halves: dict[Node, list[Node]]) -> list[N
             (node.args, node.kwargs), lambda n: Pair(*map(of, halves[n])) if n in halves else of(n)
         )
         result = RULES[node.target](*args, **kwargs)
-        return [*result] if isinstance(result, Pair) else [_laid_out(result, node.meta["val"])]
+        return [*result] if isinstance(result, Pair) else [_laid_out(result, order)]
 
     with torch._guards.detect_fake_mode(node.meta["val"]) or contextlib.nullcontext():
         traced = fwd_only(rule, [*map(_fresh, inputs)], run_functional_passes=False).graph
@@ -130,7 +133,5 @@ def _fresh(node: Node) -> Any:
     return example.detach() if torch.is_tensor(example) else example
 
 
-def _laid_out(x: torch.Tensor, example: torch.Tensor) -> torch.Tensor:
-    """Later views were traced for the example's strides."""
-    order = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(example)[0]
+def _laid_out(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     return x.permute(order).contiguous().permute([order.index(dim) for dim in range(x.dim())])
