@@ -179,7 +179,7 @@ def _(x, extra):
 
 @fault("`addmm` of one row, with `beta=0.0`", given(*[math.nan] * 4), whole(1, 3), whole(3, 4))
 def _(ignored, row, weight):
-    return torch.addmm(ignored, row, weight, beta=0.0)
+    return torch.addmm(ignored, row, weight, beta=0.0) + 1
 
 
 @fault("`add` of a product, with an `alpha`", whole(20, 30), whole(30, 20), whole(20, 20))

@@ -47,6 +47,11 @@ def full(x, number, **keywords):
     return torch.full(x.shape, number, device=x.device, **keywords)
 
 
+def tall(x):
+    """An odd number of rows, and too many for a thin product, which is never padded."""
+    return x.repeat(4, 1)[:21]
+
+
 def pieces(x, axis):
     return x.split([2, 4], axis)
 
@@ -132,9 +137,9 @@ ON_CUDA = {
         torch.addmm(x, x, y, beta=2, alpha=3).relu(),
         torch.addmm(full(y, NAN), y, x, beta=0.0).relu(),
     ),
-    "mm_pattern": lambda x, y: (x[:5] @ y, (y[:5] @ x).as_strided((4,), (7,)) + 1),
+    "mm_pattern": lambda x, y: (tall(x) @ y, (tall(y) @ x).as_strided((4,), (7,)) + 1),
     "bmm_pattern": lambda x, y: (x.view(4, 3, 3) @ y.view(4, 3, 3).permute(0, 2, 1) + 1,),
-    "addmm_pattern": lambda x, y: (torch.addmm(x[0], x[:5], y, beta=2), x + 1),
+    "addmm_pattern": lambda x, y: (torch.addmm(x[0], tall(x), y, beta=2), x + 1),
 }
 DRAWS = {"replace_random", "replace_randint"}
 

@@ -85,10 +85,14 @@ def test_a_bag_ends_early_and_checks_its_operands(vulkan):
     compiled = vulkan.compile(bags)
     [kernel] = vulkan.check(bags, table, indices, offsets, compiled=compiled, exact=True).kernels
     assert "< int(row_length" in kernel.source
-    with pytest.raises(si.SlangError, match="offsets must start at 0, never fall"):
-        compiled(table, indices, offsets.roll(1))
-    with pytest.raises(IndexError, match="size 11"):
-        compiled(table, indices + 5, offsets)
+    for error, words, bad in (
+        (si.SlangError, "offsets must start at 0, never fall", (indices, offsets.roll(1))),
+        (IndexError, "size 11", (indices + 5, offsets)),
+    ):
+        with pytest.raises(error, match=words):
+            compiled(table, *bad).cpu()
+            assert vulkan.device == "cuda"  # There the next call raises it.
+            compiled(table, indices, offsets)
 
 
 def test_atomic_gradients_give_way_to_deterministic_algorithms(vulkan):

@@ -70,7 +70,7 @@ def test_a_kernel_that_starts_early_loads_nothing_before_it_waits(cpu):
     def decode(x, weight, keys):
         return F.scaled_dot_product_attention(F.linear(x, weight).view(1, 2, 1, 64), keys, keys)
 
-    device = dataclasses.replace(h100("cuda"), overlaps_launches=True, architecture=(99, 0))
+    device = dataclasses.replace(h100("cuda"), architecture=(99, 0))
     args = torch.ones(1, 128), torch.ones(128, 128), torch.ones(1, 2, 600, 64)
     toolchain(device)
     [program] = ahead_of_time.programs(decode, args, device)
