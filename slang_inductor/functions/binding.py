@@ -15,7 +15,7 @@ from slang_inductor.functions.forms import Overload, Pairs
 from slang_inductor.functions.generators import DiffPair, Position
 from slang_inductor.functions.types import AnyOf, Parameter, dtype_of
 
-RESULT, THREAD_COUNT = "_result", "_thread_count"
+OWN_KEYWORDS = RESULT, THREAD_COUNT, _INPLACE = "_result", "_thread_count", "_inplace"
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -35,8 +35,7 @@ def _passes_outs(overload: Overload, args: Sequence[Any], kwargs: Mapping[str, A
     signature, count = overload.signature, len(args) + len(kwargs)
     inputs = [each.name for each in signature.inputs]
     outs = [each.name for each in signature.parameters if each.direction == "out"]
-    needed = [each for each in signature.parameters if not each.has_default]
-    if count > len(inputs) or (overload.is_slangpys and count >= len(needed)):
+    if count > len(inputs):
         return bool(outs)
     return bool(outs) and any(name in outs or name in inputs[: len(args)] for name in kwargs)
 
@@ -62,7 +61,8 @@ class Binding:
             result = None  # SlangPy is told so what to allocate.
         if result is not None and signature.result is None:
             raise ArgumentError(f"{self.name} returns nothing, so it takes no {RESULT}.")
-        kwargs = {name: kwargs[name] for name in kwargs if name not in (RESULT, THREAD_COUNT)}
+        is_inplace = bool(kwargs.get(_INPLACE))
+        kwargs = {name: kwargs[name] for name in kwargs if name not in OWN_KEYWORDS}
         passes_outs = _passes_outs(overload, args, kwargs)
         listed = signature.parameters if passes_outs else signature.inputs
         given, omitted = arguments.bind(self.name, listed, signature.parameters, args, kwargs)
@@ -72,9 +72,11 @@ class Binding:
             if len(settings.maps) > len(listed) or (name not in given and name != RESULT):
                 raise ArgumentError(f"{self.name}: .map names more than the call's arguments.")
 
-        self.has_destinations = passes_outs or result is not None or is_backward
+        self.has_destinations = passes_outs or result is not None or is_backward or is_inplace
+        # Programs rely on a plain call of a function to leave its `inout` arguments alone.
         returns_nothing = all(each.direction == "inout" for each in signature.outputs)
-        self.writes_inouts = self.has_destinations or (overload.is_slangpys and returns_nothing)
+        is_method = signature.usage.wrapped == "method"
+        self.writes_inouts = self.has_destinations or (is_method and returns_nothing)
         anys = [x for x in listed[: len(listed) - omitted] if isinstance(x.type, AnyOf)]
         chosen = [(each.name, self._struct(each, given[each.name])) for each in anys]
         variables = tuple([name for name, _ in settings.variables])

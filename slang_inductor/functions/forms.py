@@ -113,7 +113,6 @@ def _found_key(owner: str, name: str) -> str:
 class Overload:
     def __init__(self, declarations: Declarations, signature: Signature) -> None:
         self.declarations, self.signature = declarations, signature
-        self.is_slangpys = declarations.sources.imports_slangpy
         self.has_views = not all(isinstance(x.type, Numbers) for x in leaves(signature.inputs))
         self._key = register(self)
 
@@ -121,9 +120,8 @@ class Overload:
         """Those with which its arguments are its op's operands, if there are any."""
         signature, slots = self.signature, [*map(Slot, leaves(self.signature.inputs))]
         is_flat = [x.leaf.parameter for x in slots if not x.leaf.path] == [*signature.inputs]
-        may_write = self.is_slangpys and any(x.direction != "in" for x in signature.parameters)
         narrows = any(x.numbers.scalar != x.numbers.carrier for x in slots if not x.is_view)
-        if not is_flat or may_write or (narrows and not may_narrow):
+        if not is_flat or (narrows and not may_narrow):
             return None
         return tuple(map(_dtype_of, slots))
 

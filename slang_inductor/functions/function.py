@@ -9,7 +9,7 @@ from torch._ops import OpOverload
 
 from slang_inductor.errors import ArgumentError, UnsupportedError
 from slang_inductor.functions import clues, eager, running
-from slang_inductor.functions.binding import RESULT, THREAD_COUNT, Binding, Settings
+from slang_inductor.functions.binding import OWN_KEYWORDS, Binding, Settings
 from slang_inductor.functions.forms import Declarations, Overload
 from slang_inductor.functions.generators import DiffPair, adopted
 from slang_inductor.functions.types import GenericFunction
@@ -131,7 +131,7 @@ class Function:
         kwargs: Mapping[str, Any],
         problems: list[str],
     ) -> Sequence[Overload]:
-        count = len(args) + len([name for name in kwargs if name not in (RESULT, THREAD_COUNT)])
+        count = len(args) + len([name for name in kwargs if name not in OWN_KEYWORDS])
         names = generic.parameters if count > len(generic.inputs) else generic.inputs
         given = {**dict(zip(names, args, strict=False)), **kwargs}
         given = {name: adopted(value) for name, value in given.items()}

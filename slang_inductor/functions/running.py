@@ -95,7 +95,7 @@ def _checked_end(call: Binding, at: int) -> torch.Tensor | None:
     slot, end = call.form.adapter.results[at], call.destinations[at]
     where, shape = f"{call.name}: {slot.label}", (*call.batch, *slot.numbers.shape)
     if end is None or tuple(end.shape) != shape:
-        # It comes back as a result then, as in a module that does not import SlangPy's.
+        # A method's struct that is broadcast comes back as a result.
         if slot.leaf.parameter.direction == "inout" and not call.has_destinations:
             return None
         if end is None and slot.leaf.parameter.direction == "out":

@@ -95,7 +95,7 @@ def test_results_go_where_the_caller_wants_them(target, module):
         assert_same(outcome(target.compile(ours), target.copy(inputs)), expected)
 
     weight, gradient = torch.nn.Parameter(torch.ones(4)), torch.arange(4.0)
-    module.descend(weight, gradient, 0.5)
+    module.descend(weight, gradient, 0.5, _inplace=True)
     assert weight.is_leaf and weight.tolist() == [1, 0.5, 0, -0.5] and not gradient.any()
     module.train(si.grid((4,)), si.diff_pair(weight, gradient))
     assert_same(gradient, 2 * weight.detach())
@@ -199,10 +199,17 @@ def test_slangpys_own_arguments():
     assert places.tolist() == [[[7, 5, 6, 0], [7, 5, 7, 1]]]
 
 
-def test_without_slangpys_module_an_inout_argument_stays(cpu):
-    x = torch.ones(2)
-    result = cpu.load("void double_(inout float x) { x *= 2; }").double_(x=x)
-    assert result.tolist() == [2, 2] and x.tolist() == [1, 1]
+@pytest.mark.parametrize("first_line", ["", "import slangpy;"])
+def test_an_argument_is_written_only_where_the_call_says_so(cpu, first_line):
+    source = "void scale(inout float x, out float old, float by = 2) { old = x; x *= by; }"
+    module = cpu.load(first_line + source + "void double_(inout float x) { x *= 2; }")
+    x, by = torch.ones(2), torch.full((2,), 3.0)
+    assert module.double_(x).tolist() == module.double_(x=x).tolist() == [2, 2]
+    assert [each.tolist() for each in module.scale(x, by)] == [[3, 3], [1, 1]]
+    assert x.tolist() == [1, 1] and by.tolist() == [3, 3]
+    assert module.double_(x, _inplace=True) is None and x.tolist() == [2, 2]
+    cpu.run(lambda x: module.double_(x, _inplace=True), x)
+    assert x.tolist() == [4, 4]
 
 
 X = torch.ones(3)
