@@ -13,7 +13,7 @@ from slang_inductor.functions import arguments, clues, eager, generators, views
 from slang_inductor.functions.adapters import Slot
 from slang_inductor.functions.forms import Overload, Pairs
 from slang_inductor.functions.generators import DiffPair, Position
-from slang_inductor.functions.types import AnyOf, Parameter, dtype_of
+from slang_inductor.functions.types import AnyOf, Parameter, Signature, dtype_of
 
 OWN_KEYWORDS = RESULT, THREAD_COUNT, _INPLACE = "_result", "_thread_count", "_inplace"
 _HALVES = (torch.float16, torch.bfloat16)
@@ -30,12 +30,11 @@ class Settings(NamedTuple):
     named_maps: tuple[tuple[str, Any], ...] = ()
 
 
-def _passes_outs(overload: Overload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+def _passes_outs(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     """Whether the call has a place for each parameter, and not only for those that are read."""
-    signature, count = overload.signature, len(args) + len(kwargs)
     inputs = [each.name for each in signature.inputs]
     outs = [each.name for each in signature.parameters if each.direction == "out"]
-    if count > len(inputs):
+    if len(args) + len(kwargs) > len(inputs):
         return bool(outs)
     return bool(outs) and any(name in outs or name in inputs[: len(args)] for name in kwargs)
 
@@ -63,7 +62,7 @@ class Binding:
             raise ArgumentError(f"{self.name} returns nothing, so it takes no {RESULT}.")
         is_inplace = bool(kwargs.get(_INPLACE))
         kwargs = {name: kwargs[name] for name in kwargs if name not in OWN_KEYWORDS}
-        passes_outs = _passes_outs(overload, args, kwargs)
+        passes_outs = _passes_outs(signature, args, kwargs)
         listed = signature.parameters if passes_outs else signature.inputs
         given, omitted = arguments.bind(self.name, listed, signature.parameters, args, kwargs)
         maps = dict(zip([each.name for each in listed], settings.maps, strict=False))

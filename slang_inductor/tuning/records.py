@@ -103,19 +103,10 @@ def _schedule(fields: dict[str, Any]) -> AnySchedule:
     axes: dict[str, Any] = {name: tuple(fields[name]) for name in fields if name.endswith("axes")}
     kind = Tiles if "rows" in fields else Sorting if "items" in fields else Schedule
     schedule = kind(**fields | axes)
+    flags = {field.name for field in dataclasses.fields(schedule) if field.type is bool}
     # Its numbers are printed into source code.
     for name, value in dataclasses.asdict(schedule).items():
-        if name in (
-            "peeled",
-            "prefetches",
-            "staged",
-            "chained",
-            "cooperative",
-            "lean",
-            "radix",
-            "selects",
-            "scanned",
-        ):
+        if name in flags:
             fits = type(value) is bool
         elif name not in ("x_axes", "r_axes", "lanes_along"):
             fits = value is None or (

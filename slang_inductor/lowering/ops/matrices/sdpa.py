@@ -29,7 +29,6 @@ LIMITS = (
     "our attention takes plain tensors of at most 32 bits, no dropout under fallback_random, and "
     "no gradient of a mask under deterministic algorithms"
 )
-_ATEN = torch.ops.aten.scaled_dot_product_attention.default
 KEYS = (torch._C.DispatchKey.CompositeImplicitAutograd,)
 _PLAIN_TENSORS = Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor
 
