@@ -188,13 +188,11 @@ def test_activations_and_their_gradients(target, dtype):
 
 def test_what_kernels_lack_goes_to_aten_with_a_reason(target):
     def fn(x, z):
-        return torch.special.bessel_j0(x + 1) * 2, (z * z).abs() + 1
+        return torch.nextafter(x + 1, x) * 2, (z * z).abs() + 1
 
-    args = torch.randn(20), torch.randn(20, dtype=torch.complex64)
+    args = torch.randn(20, dtype=torch.bfloat16), torch.randn(20, dtype=torch.complex64)
     report = target.check(fn, *args, fallbacks=["aten."])
-    assert any(
-        "bessel_j0" in each.op and "special function" in each.reason for each in report.fallbacks
-    )
+    assert any("nextafter" in each.op and "16-bit" in each.reason for each in report.fallbacks)
 
 
 def test_a_kernel_with_many_buffers(target):

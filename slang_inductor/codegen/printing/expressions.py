@@ -73,6 +73,13 @@ _FLOAT = {
         frexp_mantissa="frexpMantissa",
         frexp_exponent="frexpExponent",
     ),
+    **_calls(
+        "higher",
+        """bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_k0 modified_bessel_k1
+        scaled_modified_bessel_k0 scaled_modified_bessel_k1 airy_ai zeta igamma igammac""",
+        gammainc="igamma",
+        gammaincc="igammac",
+    ),
     **{
         f"quick_{op}": spelling
         for op, spelling in _calls(

@@ -15,7 +15,9 @@ _LONGEST_SERIAL_SUM = 2048  # Rounding error grows with it.
 
 # Drivers inline these for each lane and step. With many, memory is not the limit, and one will do.
 _LONG_FUNCTIONS = """sin cos tan asin acos atan atan2 asinh acosh atanh pow fmod remainder floordiv
-    erfc erfcx erfinv ndtri lgamma digamma i0 i0e i1 i1e"""
+    erfc erfcx erfinv ndtri lgamma digamma i0 i0e i1 i1e bessel_j0 bessel_j1 bessel_y0 bessel_y1
+    modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1 zeta
+    airy_ai igamma igammac"""
 _MOST_LONG_FUNCTIONS = 8
 
 # At one point. Neighbouring points gather from places that are up to `_NEAR` elements apart.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from slang_inductor.lowering.context import Request
 
-_HIGHEST_ORDER, _STEPS = 4, 10
+_HIGHEST_LOW_ORDER, _STEPS, _LARGEST_FACTORIAL = 4, 10, 170
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66  # B(2), B(4) and so on
 
 
@@ -47,17 +47,27 @@ def _cotangents_derivative(order: int) -> list[float]:
     return coefficients
 
 
+def _of_low_order(order: int, x: Tensor) -> Tensor:
+    """It needs no powers, so it compiles and runs faster than `zeta`."""
+    direct, rest = _of_positive(order, torch.where(x > 0, x, 1 - x)), x - x.round()
+    poles = _polynomial(1 / torch.tan(math.pi * rest), _cotangents_derivative(order))
+    reflected = (-1) ** order * direct - math.pi ** (order + 1) * poles
+    reflected = torch.where(rest == 0, (-1) ** (order + 1) * math.inf, reflected)
+    return torch.where(x > 0, direct, reflected)
+
+
 def table(request: Request) -> dict[Any, Callable[..., Any]]:
     def polygamma(order: int, given: Tensor) -> Any:
-        is_covered = given.dtype in (torch.float32, torch.float16, torch.bfloat16)
-        if not (is_covered and given.device == request.main and 1 <= order <= _HIGHEST_ORDER):
+        if given.device != request.main or not 0 <= order <= _LARGEST_FACTORIAL:
             return NotImplemented
-        x = given.float()
-        direct, rest = _of_positive(order, torch.where(x > 0, x, 1 - x)), x - x.round()
-        poles = _polynomial(1 / torch.tan(math.pi * rest), _cotangents_derivative(order))
-        reflected = (-1) ** order * direct - math.pi ** (order + 1) * poles
-        reflected = torch.where(rest == 0, (-1) ** (order + 1) * math.inf, reflected)
-        return torch.where(x > 0, direct, reflected).to(given.dtype)
+        if order == 0:
+            return given.digamma()
+        dtype = torch.result_type(given, 1.0)
+        x = given.to(torch.promote_types(dtype, torch.float32))
+        if order <= _HIGHEST_LOW_ORDER and x.dtype is torch.float32:
+            return _of_low_order(order, x).to(dtype)
+        zeta = torch.special.zeta(torch.full_like(x, order + 1), x)
+        return (zeta * float((-1) ** (order + 1) * math.factorial(order))).to(dtype)
 
     is_atens = request.description.has_vendor_library
     return {} if is_atens else {torch.ops.aten.polygamma.default: polygamma}
