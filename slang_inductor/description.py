@@ -145,6 +145,8 @@ class Description:
     """How many groups can reach each other's shared memory."""
     shared_bytes: int = 49152
     """The shared memory that a group may take. The default is CUDA's limit."""
+    tile_bytes: int = 0
+    """What tiles may take, where a launch can ask for more than that."""
     thread_registers: int = 255
     processor_registers: int = 65536
     """In words of 32 bits: the most that one thread has, and all of one processor's."""
@@ -178,6 +180,10 @@ class Description:
     """The cooperative matrices, with one shape for each dtype that has any."""
     converts_sums: bool = False
     """Whether a cooperative matrix of sums can become an operand without leaving registers."""
+    copies_tiles: bool = False
+    """Whether the operands of fragments can be copied to shared memory in the background."""
+    joined_teams: int = 1
+    """How many subgroups can multiply as one, straight from shared memory: four on Hopper."""
     preserves_specials: tuple[int, ...] = ()
     preserves_denormals: tuple[int, ...] = ()
     """The float widths for which a shader can ask to keep NaN and infinities, and denormals."""

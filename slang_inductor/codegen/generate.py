@@ -104,9 +104,8 @@ def generate(
         return _generate_sort(kernel, sizes, device, schedule)
     scheduled = _generate(kernel, sizes, device, misaligned, schedule, batch)
     needed = max(shader.shared_bytes for shader in scheduled.shaders)
-    if needed <= device.shared_bytes:
+    if isinstance(schedule, Tiles) or needed <= device.shared_bytes:  # Tiles check their own.
         return scheduled
-    assert isinstance(schedule, Schedule), "tiles that pass their check fit"
     if fewer := shrinking.with_fewer_threads(schedule, as_reduction(kernel), device):
         return generate(kernel, sizes, device, misaligned, fewer, batch)
     raise UnsupportedError(

@@ -14,6 +14,7 @@ import tiles;
     [unroll] for (int e = 0; e < COUNT; e++)
 
 // Unlike `__include`, these see the macro.
+#include "attention/operands.slang"
 #include "attention/scores.slang"
 #include "attention/forward.slang"
 #include "attention/backward.slang"

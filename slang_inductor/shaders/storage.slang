@@ -91,6 +91,8 @@ T compareExchange<T>(T* address, T expected, T desired)
 
 void cudaPrefetch(uint* address) { __intrinsic_asm "prefetch_line($0)"; }
 
+void cudaCopy(uint4* place, uint* address, int bytes) { __intrinsic_asm "copy_quad($0, $1, $2)"; }
+
 void cudaAtomicAdd<T>(uint* address, T value) { __intrinsic_asm "atomic_add($0, $1)"; }
 
 void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
@@ -234,6 +236,12 @@ public struct Buffer<E : IElement, let Constant : bool>
             else
                 writeSmall<N * E.BYTES>(byte, w[i]);
         }
+    }
+
+    // Starts to copy 16 bytes to CUDA's shared memory. The elements from `live` on become zero.
+    public void copyWide(uint4* place, int64_t index, int live)
+    {
+        cudaCopy(place, displace<uint>(start, live > 0 ? index * E.BYTES : 0), live * E.BYTES);
     }
 
     // Brings an element's line into the cache that all processors share. It changes no result.

@@ -15,5 +15,6 @@ __include "tiles/warp.slang";
 __include "tiles/cooperative.slang";
 #endif
 __include "tiles/plain.slang";
+__include "tiles/joined.slang";
 __include "tiles/operands.slang";
 __include "tiles/sums.slang";

@@ -12,6 +12,7 @@ from slang_inductor.toolchain import refusals, safe_cpp, slang, tall_matrices, w
 from slang_inductor.toolchain.base import COMMON_FLAGS, Toolchain
 
 _PRELUDE = Path(__file__).with_name("cuda_prelude.h")
+_WARPGROUP = _PRELUDE.with_name("cuda_warpgroup.h")
 _MOST_THREADS = 1024
 # CUDA's own headers include these of the host, which NVRTC lacks. It and the prelude declare what
 # device code can use of them.
@@ -89,8 +90,11 @@ class CudaToolchain(Toolchain):
         if shader.cluster > 1:
             attributes += f" __cluster_dims__({shader.cluster}, 1, 1)"
         code = code.replace(b"__global__ void", f"__global__ void {attributes}".encode())
+        architecture = self._architecture
+        if b"warpgroup_multiply(" in code:  # Its instructions are Hopper's alone.
+            code, architecture = _WARPGROUP.read_bytes() + code, "sm_90a"
         # Eager rounds after every op, so a product must not fuse with the next op's sum.
-        options = [f"--gpu-architecture={self._architecture}".encode(), b"--fmad=false", b"-w"]
+        options = [f"--gpu-architecture={architecture}".encode(), b"--fmad=false", b"-w"]
         nvrtc = self._nvrtc
         source = _PRELUDE.read_bytes() + code
         if users := workspace.prepare(shader.source):

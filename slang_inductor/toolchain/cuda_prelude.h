@@ -146,6 +146,15 @@ __device__ __forceinline__ void await_earlier() {
     asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
+extern __shared__ __align__(1024) uint4 tile_memory[];
+
+__device__ __forceinline__ void copy_quad(uint4* place, uint* address, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+        :: "r"(uint(__cvta_generic_to_shared(place))), "l"(address), "r"(bytes) : "memory");
+}
+
+__device__ __forceinline__ void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 __device__ __forceinline__ uint4 load_matrices(uint4* line, bool transposes) {
     uint4 found;
     uint address = uint(__cvta_generic_to_shared(line));

@@ -17,7 +17,9 @@ from torch.utils import _pytree as pytree
 
 import slang_inductor as si
 from slang_inductor.codegen.tiles import choice
+from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Heuristics, nominal_heuristics
+from slang_inductor.lowering.ops.matrices import sdpa
 
 EXAMPLES = int(os.environ.get("MATRIX_EXAMPLES", "1"))
 # A few roundings, as a share of the largest element or of the inputs' scale.
@@ -64,7 +66,7 @@ def check(target, fn, *args, tiled=True, **how):
                 largest = wanted.detach().abs().nan_to_num(0, 0).max().clamp(min=1).item()
                 close = {"rtol": 0, "atol": ERRORS[got.dtype] * largest, "equal_nan": True}
                 torch.testing.assert_close(got.double().cpu(), wanted, **close)
-    assert all(len(graph.regions) == 1 for graph in report.graphs)
+    assert target.name == "cuda" or all(len(graph.regions) == 1 for graph in report.graphs)
     assert not tiled or any("tiles" in kernel.schedule for kernel in report.kernels)
     return report
 
@@ -195,6 +197,47 @@ def test_drawn_attention(vulkan, dtype):
     run()
 
 
+def joined(rows, columns):
+    return Tiles(rows, columns, down=rows // 16, cooperative=True, joined=True)
+
+
+# The heads' sizes give panels of every width, and rows of every count of instructions.
+@pytest.mark.parametrize(
+    ("depth", "width", "kind", "dtype", "tiles"),
+    [
+        (16, 48, "causal", torch.float16, joined(64, 32)),
+        (32, 96, "window", torch.bfloat16, joined(128, 64)),
+        (128, 128, "bias", torch.float16, joined(64, 64)),
+        (20, 64, "padding", torch.float16, joined(128, 128)),
+        (112, 16, "none", torch.float16, joined(64, 16)),
+        (64, 40, "causal", torch.float16, Tiles(128, 64, down=4, cooperative=True)),
+        (128, 24, "window", torch.bfloat16, Tiles(32, 32, down=2, cooperative=True, lean=True)),
+    ],
+    ids=str,
+)
+def test_attention_on_cudas_tensor_cores(cuda, monkeypatch, depth, width, kind, dtype, tiles):
+    if tiles.joined and torch.cuda.get_device_capability() != (9, 0):
+        tiles = dataclasses.replace(tiles, joined=False)
+    monkeypatch.setattr(sdpa, "_beats_library", lambda *_: True)
+    monkeypatch.setattr(choice, "ranked", lambda kernel, *_: [tiles] * bool(kernel.algorithm))
+    shapes = (2, 4, 200, depth), (2, 2, 333, depth), (2, 2, 333, width)
+    args, mask = [normal(*each, dtype=dtype) for each in shapes], mask_of(kind, 200, 333, dtype)
+    how = {"is_causal": kind == "causal", "enable_gqa": True}
+    with fresh_cache():
+        check(cuda, lambda *a: attend(*a, **how), *args + [mask] * (mask is not None))
+
+
+def test_cuda_leaves_atens_fastest_attention_and_takes_the_rest(cuda):
+    def fn(q, k, v, bias):
+        return attend(q, k, v) + attend(q, k, v, bias.permute(2, 0, 1))
+
+    args = [normal(2, 4, 96, 64, dtype=torch.bfloat16) for _ in "qkv"]
+    with cuda.proving(["flash", "cudnn"]) as report:
+        outcome(cuda.compile(fn), cuda.copy([*args, normal(96, 96, 4, dtype=torch.bfloat16)]))
+    assert len(report.fallbacks) == 2
+    assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
+
+
 def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan):
     def fn(x, right, left):
         x = x.tanh()
@@ -205,7 +248,9 @@ def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan)
     assert [each.source.count("loadWide") for each in kernels[1:]] == [2, 2]
 
 
-@pytest.mark.parametrize(("head", "mask_shape"), [(16, (3, 40, 50)), (136, (2, 1, 1, 50))])
+@pytest.mark.parametrize(
+    ("head", "mask_shape"), [(16, (3, 40, 50)), (16, (2, 3, 40, 50)), (136, (2, 1, 1, 50))]
+)
 def test_a_learnt_mask_and_large_heads(vulkan, head, mask_shape):
     args = normal(2, 3, 40, head), normal(2, 3, 50, head), normal(2, 3, 50, head)
     check(vulkan, attend, *args, normal(*mask_shape))
@@ -307,6 +352,18 @@ def test_dropout_draws_the_same_weights_in_both_directions(vulkan):
         [x.detach().requires_grad_() for x in (query, key, value)],
     )
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_dropouts_draws_are_unrelated(gpu, monkeypatch):
+    """To those of their neighbours, and to those of other heads."""
+    monkeypatch.setattr(sdpa, "_beats_library", lambda *_: True)
+    query, value = torch.zeros(8, 512, 16).half(), torch.eye(64).half().expand(8, 64, 64)
+    args = gpu.copy([query, query[:, :64], value])
+    kept = gpu.run(lambda *a: attend(*a, dropout_p=0.5), *args, fallbacks=["seeds", "randint"])
+    signs = (kept != 0).float() * 2 - 1
+    shifts = itertools.product(range(2), range(-4, 5), range(32))
+    means = [(signs * signs.roll(shift, (0, 1, 2))).mean() for shift in shifts if any(shift)]
+    assert torch.stack([signs.mean(), *means]).abs().max() < 5 / signs.numel() ** 0.5
 
 
 def test_attention_takes_memory_linear_in_the_sequence(vulkan):

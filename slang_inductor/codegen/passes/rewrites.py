@@ -108,6 +108,9 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
             continuous = isinstance(value, Field | Reduce | ColumnSum) and not extreme
         if at in exact or not continuous:
             exact.update(value.inputs())
+        elif isinstance(value, Apply) and (inverse := _inverse_of_divisor(kernel, value)):
+            values.append(Constant(value.dtype, inverse))
+            values[at] = Apply(value.dtype, "mul", (value.operands[0], len(values) - 1))
         elif isinstance(value, Apply) and value.op in _HAVE_QUICK_FORMS:
             values[at] = dataclasses.replace(value, op=f"quick_{value.op}")
         elif isinstance(value, Apply) and value.op == "add":
@@ -117,6 +120,12 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
                 if isinstance(factor, Apply) and factor.op == "mul" and uses[product] == 1:
                     values[at] = Apply(value.dtype, "fma", (*factor.operands, other))
     return Rewriter(dataclasses.replace(kernel, values=tuple(values))).finish_in_place()
+
+
+def _inverse_of_divisor(kernel: Kernel, value: Apply) -> float | None:
+    divisor = kernel.values[value.operands[1]] if value.op == "truediv" else None
+    is_moderate = isinstance(divisor, Constant) and 2**-64 < abs(divisor.value) < 2**64
+    return 1 / divisor.value if is_moderate else None
 
 
 def spell_out_negations(kernel: Kernel) -> Kernel:

@@ -85,7 +85,9 @@ class Accessors:
         )
         return Cursor(lanes, self.body.free_names(), guard=guard, position=None)
 
-    def matrix(self, name: str, at: int, line: str, position: str, count: int) -> None:
+    def matrix(
+        self, name: str, at: int, line: str, position: str, count: int, copied: bool = False
+    ) -> None:
         """An `IMatrix`. A wide load may run past a line's end, but never out of its 16 bytes."""
         geometry, body, load = self.geometry, self.body, self.geometry.load(at)
         lanes = geometry.lanes(position, count)
@@ -113,10 +115,18 @@ class Accessors:
             else:
                 self.out.line(f"args.{load.buffer}.loadInto(bits, lane, {where});")
 
-        with self.struct(name, "IMatrix"), self.method("uint4 load", (line, position)):
-            self.out.line("var bits = uint4(0);")
-            body.print(cursor, Wanted([*load.inputs()], each_lane=[fetch]))
-            self.out.line("return bits;")
+        with self.struct(name, "IMatrix"):
+            with self.method("uint4 load", (line, position)):
+                self.out.line("var bits = uint4(0);")
+                body.print(cursor, Wanted([*load.inputs()], each_lane=[fetch]))
+                self.out.line("return bits;")
+            if copied and wide and not [*load.inputs()]:
+                with self.method("override void copy", (line, position), ", uint4* place"):
+                    kept = f"min(int({live}), {count})" if live else count
+                    kept = f"{cursor.guard} ? {kept} : 0" if cursor.guard else kept
+                    self.out.line(
+                        f"args.{load.buffer}.copyWide(place, {body.index(load.index)}, {kept});"
+                    )
 
     def computed_matrix(self, name: str, at: int, line: str, position: str, count: int) -> None:
         """An `IMatrix` whose elements are a function of what it loads."""

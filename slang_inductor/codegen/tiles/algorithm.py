@@ -24,6 +24,9 @@ class TiledAlgorithm(abc.ABC):
     typed_by: ClassVar[str]
     """The role of an operand that has the dtype in which it multiplies."""
 
+    joins = False
+    """Whether its teams can be joined."""
+
     def __init__(self, kernel: Kernel, device: Description) -> None:
         assert kernel.algorithm is not None
         self.kernel, self.node, self.device = kernel, kernel.algorithm, device
@@ -64,6 +67,15 @@ class TiledAlgorithm(abc.ABC):
     def _working_quads(self, tiles: Tiles, unit: Unit) -> int:
         """The most shared memory that it uses before it stores its results."""
 
+    @property
+    def shared_limit(self) -> int:
+        """One that knows how many of its groups fit a processor may take `tile_bytes`."""
+        return self.device.shared_bytes
+
+    def resident(self, tiles: Tiles) -> int | None:
+        """How many groups the compiler must leave room for on a processor."""
+        return None
+
     def split(self, tiles: Tiles) -> Split:
         return Split([Piece(self.in_coordinates())])
 
@@ -91,6 +103,7 @@ class TiledAlgorithm(abc.ABC):
             "a team has whole fragments",
         )
         tiles.require((tiles.depth or tiles.columns) >= unit.k, "a step is whole fragments")
+        tiles.require(self.joins or not tiles.joined, "the algorithm and the device join teams")
         self._check_own_rules(tiles)
         self._check_group(tiles)
 
@@ -99,4 +112,4 @@ class TiledAlgorithm(abc.ABC):
             self.device.is_whole_subgroups(self.threads(tiles)),
             "a group is whole subgroups, within the device's limit",
         )
-        tiles.require(self.quads(tiles) * QUAD <= self.device.shared_bytes, "shared memory fits")
+        tiles.require(self.quads(tiles) * QUAD <= self.shared_limit, "shared memory fits")

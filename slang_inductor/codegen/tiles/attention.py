@@ -2,7 +2,7 @@
 
 The algorithm's own axes are `query`, `key`, and the positions `depth` in a key and `width` in a
 value. The kernel's parallel axes pick a head. `attention.slang` describes the operands. Its options
-are "causal" and "in blocks", where they hold, and one of these parts:
+are "causal", "in blocks" and "adds", where they hold, and one of these parts:
 
 | part    | results                                                |
 |---------|--------------------------------------------------------|
@@ -22,7 +22,8 @@ from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles.accessors import TileGeometry
 from slang_inductor.codegen.tiles.algorithm import TEAMS, Extents, TiledAlgorithm
 from slang_inductor.codegen.tiles.printer import TilePrinter, generic
-from slang_inductor.codegen.tiles.schedule import Tiles, Unit
+from slang_inductor.codegen.tiles.schedule import QUAD, Tiles, Unit
+from slang_inductor.description import Description
 from slang_inductor.ir import Algorithm, DType, Facts, Index, Kernel, Store
 
 MASK_BLOCK = 32  # BLOCK in attention/scores.slang
@@ -34,6 +35,9 @@ SCORE, SCORE_GRADIENT = "score", "gradient"
 _READS = {4: 1.0, 2: 1.5, 1: 2.5}
 # A lean thread's registers beside its sums and loads, as AMD's and Intel's compilers count them.
 _PLAIN_SPARE, _COOPERATIVE_SPARE = 56, 112
+_JOINED_SPARE = 28
+_PANEL_ALIGNMENT = 64  # quads, as in tiles/joined.slang
+_RESERVED_BYTES = 1024  # CUDA's own shared memory, for each group
 
 
 def _head_sizes(attention: Algorithm, unit: Unit) -> tuple[int, int]:
@@ -42,17 +46,16 @@ def _head_sizes(attention: Algorithm, unit: Unit) -> tuple[int, int]:
     return depth, width
 
 
-def _team_quads(tiles: Tiles, unit: Unit) -> int:
-    """The shared memory that a team has to itself."""
-    rows = tiles.rows // tiles.down
-    weights = unit.size(rows, tiles.columns, 4)
-    if tiles.cooperative:
-        weights += unit.size(rows, tiles.columns)
-    return max(unit.size(unit.m, unit.n, 4) + unit.m // 4, 0 if unit.converts else weights)
-
-
 class Attention(TiledAlgorithm):
     typed_by = "query"
+
+    def __init__(self, kernel: Kernel, device: Description) -> None:
+        super().__init__(kernel, device)
+        self.joins = self.cooperative and device.joined_teams > 1
+
+    @property
+    def shared_limit(self) -> int:
+        return self.device.tile_bytes or self.device.shared_bytes
 
     def in_coordinates(self) -> Kernel:
         return flatten(self.kernel, {"batch": [axis.name for axis in self.kernel.parallel]}, {})
@@ -63,18 +66,41 @@ class Attention(TiledAlgorithm):
         span = tiles.rows // tiles.down if tiles.cooperative else tiles.rows
         is_within = max(span, tiles.columns) <= LARGE_BLOCK or "in blocks" not in self.node.options
         tiles.require(is_within, "the teams that branch alike stay within a block of the mask")
+        if tiles.joined:
+            is_whole = span == self.unit(tiles).m and tiles.down % self.device.joined_teams == 0
+            tiles.require(is_whole, "all teams are joined, and each is one fragment high")
 
     def _working_quads(self, tiles: Tiles, unit: Unit) -> int:
         heads = _head_sizes(self.node, unit)
-        loading = unit.size(tiles.rows, max(heads)) if tiles.cooperative else 0
-        step = sum(unit.size(tiles.columns, size) for size in heads)
-        vectors = max(tiles.rows, tiles.columns) // 2 + (unit.m + unit.n) // 4
-        kept = sum(unit.size(tiles.rows, size) for size in self._kept_sizes(tiles, unit))
-        return max(loading, kept + step + vectors + tiles.down * _team_quads(tiles, unit))
+        stages = 2 if self.copies(tiles) else 1
+
+        def operand(lines: int, length: int) -> int:
+            if tiles.joined:
+                return ceil_div(lines * length // unit.lanes, _PANEL_ALIGNMENT) * _PANEL_ALIGNMENT
+            return unit.size(lines, length)
+
+        loading = operand(tiles.rows, max(heads)) if tiles.cooperative else 0
+        step = stages * sum(operand(tiles.columns, size) for size in heads)
+        vectors = stages * max(tiles.rows, tiles.columns) // 2 + (unit.m + unit.n) // 4
+        kept = sum(operand(tiles.rows, size) for size in self._kept_sizes(tiles, unit))
+        return max(loading, kept + step + vectors + tiles.down * self.team_quads(tiles))
+
+    def team_quads(self, tiles: Tiles) -> int:
+        """The shared memory that a team has to itself. CUDA's tensor cores need none."""
+        unit, rows = self.unit(tiles), tiles.rows // tiles.down
+        weights = unit.size(rows, tiles.columns, 4)
+        if tiles.cooperative:
+            weights += unit.size(rows, tiles.columns)
+        totals = 0 if self.copies(tiles) else unit.size(unit.m, unit.n, 4) + unit.m // 4
+        return max(totals, 0 if unit.converts else weights)
+
+    def copies(self, tiles: Tiles) -> bool:
+        return tiles.cooperative and self.device.copies_tiles
 
     def _kept_sizes(self, tiles: Tiles, unit: Unit) -> tuple[int, ...]:
         """Of the group's own operands that stay in shared memory."""
-        heads = _head_sizes(self.node, unit) if tiles.cooperative and tiles.lean else ()
+        stays = tiles.cooperative and (tiles.lean or tiles.joined)
+        heads = _head_sizes(self.node, unit) if stays else ()
         return heads[:1] if "forward" in self.node.options else heads
 
     def options(self, extents: Extents) -> Iterator[Tiles]:
@@ -87,17 +113,30 @@ class Attention(TiledAlgorithm):
                 if teams * unit.team <= self.costs.most_threads:
                     shape = stacked * teams * unit.m, width * unit.n, 0, teams, 1
                     yield Tiles(*shape, cooperative, height=height, lean=lean)
+        for teams, width in itertools.product((4, 8) if self.joins else (), (2, 4, 8)):
+            unit = self.best_unit
+            yield Tiles(teams * unit.m, width * unit.n, 0, teams, 1, True, joined=True)
 
     def registers(self, tiles: Tiles) -> int:
         unit = self.unit(tiles)
         depth, width = heads = _head_sizes(self.node, unit)
         if "forward" in self.node.options:
-            columns = width + tiles.columns + 2 * unit.n
+            columns = width + tiles.columns + (0 if tiles.joined else 2 * unit.n)
         else:
             columns = sum(heads[at] for at in self.results) + 2 * tiles.columns
         sums = tiles.rows // tiles.down // unit.m * columns // unit.n * unit.sum_registers
+        if tiles.joined:
+            return sums + _JOINED_SPARE
         staged = 4 * tiles.columns * (depth + width) // unit.lanes // self.threads(tiles)
         return sums + staged + (_COOPERATIVE_SPARE if tiles.cooperative else _PLAIN_SPARE)
+
+    def resident(self, tiles: Tiles) -> int | None:
+        """Joined teams wait for their products, and other groups must fill that time."""
+        if not tiles.joined:
+            return None
+        device, own = self.device, QUAD * self.quads(tiles) + _RESERVED_BYTES
+        in_registers = device.processor_registers // (self.threads(tiles) * self.registers(tiles))
+        return max(min(in_registers, (device.tile_bytes + _RESERVED_BYTES) // own), 1)
 
     def cost(self, tiles: Tiles, extents: Extents) -> float:
         """The scores that it computes, padding included, at a price for leaving the best shape."""
@@ -112,7 +151,7 @@ class Attention(TiledAlgorithm):
             tiles.columns / (unit.n * (4 if tiles.cooperative else 1)),
         )
         distance = sum(abs(math.log2(ratio)) * (2 if ratio > 1 else 1) for ratio in ratios)
-        price = 1.0 if tiles.cooperative else _READS[tiles.height]
+        price = 0.6 if tiles.joined else 1.0 if tiles.cooperative else _READS[tiles.height]
         if self.cooperative and not tiles.cooperative:
             price *= self.costs.cooperative_rate / self.costs.plain_rate
         return float(scores * tiles.rows * tiles.columns * 1.2**distance * price)
@@ -126,6 +165,8 @@ class Attention(TiledAlgorithm):
 
 
 class _AttentionPrinter(TilePrinter):
+    algorithm: Attention
+
     def print(self) -> tuple[Shader, Index]:
         node, tiles = self.node, self.tiles
         self._print_scores()
@@ -135,11 +176,12 @@ class _AttentionPrinter(TilePrinter):
             "Key": ("key", "key", "depth"),
             "Value": ("value", "key", "width"),
         }
+        copied = self.algorithm.copies(tiles)
         for name, (role, line, position) in matrices.items():
             if role in node.roles:
-                self.accessors.matrix(name, node[role], line, position, self.unit.lanes)
+                self.accessors.matrix(name, node[role], line, position, self.unit.lanes, copied)
 
-        heads, scratch = _head_sizes(node, self.unit), _team_quads(tiles, self.unit)
+        heads, scratch = _head_sizes(node, self.unit), self.algorithm.team_quads(tiles)
         shape = "Unit", tiles.rows // tiles.down, tiles.down, tiles.columns, *heads, scratch
         of_keys = "keys" in node.options
         if "forward" in node.options:
@@ -171,12 +213,15 @@ class _AttentionPrinter(TilePrinter):
 
     def _print_scores(self) -> None:
         accessors, node, both = self.accessors, self.node, ("query", "key")
-        additions = [e for e in self.kernel.effects if isinstance(e, Store) and e.atomic]
+        kernel, results = self.kernel, {*self.results.values()}
+        stores = (effect for effect in kernel.effects if isinstance(effect, Store))
+        additions = [each for each in stores if results.isdisjoint(kernel.closure(each.inputs()))]
         with accessors.struct("Scores", "IScores"):
             flags = {
                 "CAUSAL": "causal" in node.options,
                 "BIASED": "bias" in node.roles,
-                "DROPS": "keep" in node.roles,
+                "ADDS": "adds" in node.options,
+                "DROPS": "seed" in node.roles,
                 "MODIFIES": "modified" in node.roles,
                 "CONTRIBUTES": bool(additions),
             }
@@ -193,6 +238,8 @@ class _AttentionPrinter(TilePrinter):
                 accessors.number("override float slope", slope, both, "0", given, additions)
             accessors.number("float bias", node.get("bias"), both, "0")
             accessors.number("int summary", node.get("summary"), both, "0")
-            accessors.number("float keep", node.get("keep"), both, "1")
+            if "seed" in node.roles:
+                accessors.number("override float dropout", node["dropout"], (), "0")
+                accessors.number("override int64_t seed", node["seed"], (), "0")
             accessors.number("float logSum", node.get("log_sum"), ["query"], "INFINITY")
             accessors.number("float delta", node.get("delta"), ["query"], "0")

@@ -84,8 +84,7 @@ class Decoding(TiledAlgorithm):
 
 
 class _DecodingPrinter(TilePrinter):
-    def print_unit(self) -> None:
-        """It has no fragments."""
+    has_unit = False
 
     def print(self) -> tuple[Shader, Index]:
         accessors, node, tiles, unit = self.accessors, self.node, self.tiles, self.unit

@@ -21,6 +21,8 @@ def generic(name: str, *arguments: object) -> str:
 
 
 class TilePrinter:
+    has_unit = True
+
     def __init__(
         self, algorithm: TiledAlgorithm, tiles: Tiles, geometry: TileGeometry, module: str
     ) -> None:
@@ -58,6 +60,7 @@ class TilePrinter:
             shape = unit.m, unit.n, unit.k, literal(DType.BOOL, unit.converts)
             name = "Cooperative"
             arguments = [_SLANGS_TYPES[dtype], element_type(dtype), *shape, lean, quads]
+            arguments += [self.geometry.device.joined_teams] if self.tiles.joined else []
         line(f"typealias Unit = {generic(name, *arguments)};")
         line()
 
@@ -65,7 +68,8 @@ class TilePrinter:
     def entry(self, tiles: Index) -> Iterator[None]:
         """Names the group's `tile`, which is one of so many, and its outer coordinates."""
         line, integer = self.out.line, self.body.index_type
-        self.print_unit()
+        if self.has_unit:
+            self.print_unit()
         self._groups = tiles * product(axis.size for axis in self._outer)
         line('[shader("compute")]')
         line(f"[numthreads({self.threads}, 1, 1)]")
@@ -94,8 +98,10 @@ class TilePrinter:
             self.kernel.name,
             self.out.text(),
             self.threads,
+            self.algorithm.resident(self.tiles),
             arguments=self._arguments,
             shared_bytes=QUAD * self.algorithm.quads(self.tiles),
+            has_tiles=self.has_unit,
             overlaps=self.geometry.device.overlaps_launches,
         )
         return shader, self._groups

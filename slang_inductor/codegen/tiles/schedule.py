@@ -89,6 +89,8 @@ class Tiles:
     """The rows that a plain team's thread has in each fragment. The team is 64 / height threads."""
     lean: bool = False
     """Loads a fragment only when it is needed, to save registers."""
+    joined: bool = False
+    """Lets several teams multiply as one, where the device can."""
 
     def __str__(self) -> str:
         words = [
@@ -96,8 +98,8 @@ class Tiles:
             + " tiles",
             f"{self.down}x{self.across} {'cooperative' if self.cooperative else 'plain'} teams",
         ]
-        if self.lean:
-            words[-1] = words[-1].replace(" ", " lean ", 1)
+        if self.lean or self.joined:
+            words[-1] = words[-1].replace(" ", " lean " if self.lean else " joined ", 1)
         if self.height != 4:
             words[-1] += f" of {64 // self.height}"
         return ", ".join([*words, f"parts of {self.part}"] if self.part else words)
@@ -111,6 +113,10 @@ class Tiles:
         self.require(
             self.height in ((4,) if self.cooperative else (1, 2, 4)),
             "only plain teams have lower blocks, of one or two rows",
+        )
+        self.require(
+            not self.joined or (self.cooperative and not self.lean),
+            "joined teams are cooperative, and not lean",
         )
         if self.part is not None:
             whole = self.depth and self.part > 0 and self.part % self.depth == 0

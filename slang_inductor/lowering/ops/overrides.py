@@ -107,7 +107,8 @@ def _is_ours_to_run(op: torch._ops.OpOverload) -> bool:
     first = V.graph.current_node.args[0].meta["val"]
     if compilation.describe(first.device).has_vendor_library:
         is_product = op in (aten.mm.default, aten.addmm.default)
-        return op is sdpa.forward_op or (is_product and matmul.is_thin(V.graph.current_node))
+        is_attention = op.namespace == sdpa.forward_op.namespace
+        return is_attention or (is_product and matmul.is_thin(V.graph.current_node))
     if op is aten._int_mm.default:
         return True
     if first.dtype not in operands.DTYPES:

@@ -23,6 +23,7 @@ _MOST_ARGUMENT_BYTES = 32768
 _MOST_THREADS = 1024
 _PORTABLE_CLUSTER = 8
 _FRAGMENTS = tuple(Fragment(dtype, 16, 16, 16) for dtype in (DType.FLOAT16, DType.BFLOAT16))
+_SHARED_ALLOWANCE = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _HEAD_START_CYCLES = 300_000
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() { ret; }\0"
 
@@ -84,11 +85,10 @@ def _largest_cluster(context: Context, shared_bytes: int) -> int:
     config.gridDimX, config.blockDimX = _PORTABLE_CLUSTER, _MOST_THREADS
     config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
     config.sharedMemBytes = shared_bytes
-    allowance = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     with context.current():
         module = checked(driver.cuModuleLoadData(_EMPTY_KERNEL))
         function = checked(driver.cuModuleGetFunction(module, b"empty"))
-        checked(driver.cuFuncSetAttribute(function, allowance, shared_bytes))
+        checked(driver.cuFuncSetAttribute(function, _SHARED_ALLOWANCE, shared_bytes))
         largest = checked(driver.cuOccupancyMaxPotentialClusterSize(function, config))
         checked(driver.cuModuleUnload(module))
     return power_below(min(largest, _PORTABLE_CLUSTER))
@@ -104,12 +104,15 @@ def _describe(index: int, context: Context) -> Description:
         _MOST_THREADS,
         properties.multi_processor_count,
         max_cluster=_largest_cluster(context, shared_bytes) if has_clusters else 1,
+        tile_bytes=shared_bytes,
         architecture=(properties.major, properties.minor),
         wide_atomics=properties.major >= 9,
         overlaps_launches=properties.major >= 9,
         forward_progress=True,
         fragments=_FRAGMENTS if properties.major >= 8 else (),
         converts_sums=True,
+        copies_tiles=properties.major >= 8,
+        joined_teams=4 if (properties.major, properties.minor) == (9, 0) else 1,
     )
 
 
@@ -124,7 +127,10 @@ class CudaDevice(DirectDevice):
     def _load(self, shader: Shader, binary: bytes) -> Any:
         with self._context.current():
             module = checked(driver.cuModuleLoadData(binary))
-            return checked(driver.cuModuleGetFunction(module, shader.name.encode()))
+            function = checked(driver.cuModuleGetFunction(module, shader.name.encode()))
+            if shader.has_tiles:
+                checked(driver.cuFuncSetAttribute(function, _SHARED_ALLOWANCE, shader.shared_bytes))
+            return function
 
     @property
     def can_wait(self) -> bool:
@@ -166,12 +172,13 @@ class CudaDevice(DirectDevice):
         unused_status = (0,) if dispatch.kernel.checks else ()
         thread, threads, index = self._thread, dispatch.shader.threads, self.torch_device.index
         launch, current_stream = driver.cuLaunchKernel, torch._C._cuda_getCurrentRawStream
+        shared = dispatch.shader.shared_bytes if dispatch.shader.has_tiles else 0
 
         def run(addresses: Sequence[int], values: Sequence[Any]) -> None:
             totals.launches += 1
             pack_into(thread.arguments, 0, *addresses, *unused_status, *values)
-            stream = current_stream(index)
-            result = launch(function, groups, 1, 1, threads, 1, 1, 0, stream, thread.parameters, 0)
+            stream, parameters = current_stream(index), thread.parameters
+            result = launch(function, groups, 1, 1, threads, 1, 1, shared, stream, parameters, 0)
             if result[0]:
                 checked(result)
 
@@ -179,7 +186,7 @@ class CudaDevice(DirectDevice):
             totals.launches += 1
             pack_into(thread.arguments, 0, *addresses, *unused_status, *values)
             config = thread.early_launch
-            config.gridDimX, config.blockDimX = groups, threads
+            config.gridDimX, config.blockDimX, config.sharedMemBytes = groups, threads, shared
             config.hStream = current_stream(index)
             checked(driver.cuLaunchKernelEx(config, function, thread.parameters, 0))
 

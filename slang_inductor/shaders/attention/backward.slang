@@ -54,85 +54,74 @@ public struct Backward<
     {
         const bool OF_KEYS = OfKeys == 1;
         let top = tile * Teams * Rows;
-        let firsts = Resident<U, A, Rows, Head>.load<Teams>(ownFirst, top, 0);
-        let seconds = Resident<U, B, Rows, Width>.load<Teams>(ownSecond, top, firsts.size<Teams>());
-        Transfer<U, Step, Head, THREADS> otherFirsts;
-        Transfer<U, Step, Width, THREADS> otherSeconds;
+        let firsts = Resident<U, A, Rows, Head, Teams>(ownFirst, top, 0);
+        let seconds = Resident<U, B, Rows, Width, Teams>(ownSecond, top, firsts.size());
+        let othersAt = firsts.size() + seconds.size();
+        var others = Passing<U, C, D, Step, Head, Width, THREADS>(otherFirst, otherSecond, othersAt);
         Statistics<U, QUERIES, THREADS> statistics;
-        let firstsAt = firsts.size<Teams>() + seconds.size<Teams>();
-        let secondsAt = firstsAt + otherFirsts.size();
-        let statisticsAt = secondsAt + otherSeconds.size();
-        let countingAt = statisticsAt + QUERIES / 2;
-        let window = Window<U, S, Rows, Teams, Step, OfKeys == 1>(scores, top, countingAt);
+        let statisticsAt = othersAt + others.size();
+        let countingAt = statisticsAt + U.STAGES * QUERIES / 2;
+        var window = Window<U, S, Rows, Teams, Step, OfKeys == 1>(scores, top, countingAt);
         let scratch = countingAt + window.COUNTING + teamIndex<U>() * Scratch;
 
         var firstSums = Sums<U, Rows, Head>(0);
         var secondSums = Sums<U, Rows, Width>(0);
         var next = window.visibleFrom(window.start());
-        let early = next < window.stop() ? next : 0;
-        if (!U.LEAN)
-        {
-            otherFirsts.fetch(otherFirst, early, 0);
-            otherSeconds.fetch(otherSecond, early, 0);
-        }
-        if (!(U.LEAN && OF_KEYS)) statistics.fetch(scores, OF_KEYS ? early : top);
+        others.request(next.column, window.stop());
+        if (!OF_KEYS || !U.LEAN) statistics.fetch(scores, OF_KEYS ? window.orFirst(next) : top);
         if (!OF_KEYS) statistics.stash(statisticsAt);
-        var coming = window.summarise(early);
-        for (int column = next; column < window.stop(); column = next)
+        while (next.column < window.stop())
         {
-            let summary = coming;
-            if (U.LEAN)
-            {
-                otherFirsts.fetch(otherFirst, column, 0);
-                otherSeconds.fetch(otherSecond, column, 0);
-                if (OF_KEYS) statistics.fetch(scores, column);
-            }
+            let step = next;
+            next = window.visibleFrom(step.column + Step);
+            if (OF_KEYS && U.LEAN) statistics.fetch(scores, step.column);
+            others.receive(step.column);
+            let ownStatistics = statisticsAt + (OF_KEYS ? others.stage * QUERIES / 2 : (window.row - top) / 4);
+            if (OF_KEYS) statistics.stash(ownStatistics);
             GroupMemoryBarrierWithGroupSync();
-            otherFirsts.stash(firstsAt);
-            otherSeconds.stash(secondsAt);
-            if (OF_KEYS) statistics.stash(statisticsAt);
-            GroupMemoryBarrierWithGroupSync();
-            next = window.visibleFrom(column + Step);
-            let ahead = next < window.stop() ? next : column;
-            if (!U.LEAN)
-            {
-                otherFirsts.fetch(otherFirst, ahead, 0);
-                otherSeconds.fetch(otherSecond, ahead, 0);
-                if (OF_KEYS) statistics.fetch(scores, ahead);
-            }
-            coming = window.summarise(ahead);
-            if (window.isHidden(column, summary)) continue;
+            others.request(next.column, window.stop());
+            if (OF_KEYS && !U.LEAN) statistics.fetch(scores, window.orFirst(next));
+            if (step.isHidden) continue;
 
-            var weights = Sums<U, Rows, Step>(0);
+            const bool SLOPES = S.CONTRIBUTES || !(F is Unwanted);
+            var weights = firsts.times<Step>(others.stagedFirsts<true>());
             var slopes = Sums<U, Rows, Step>(0);
-            weights.add(firsts, Staged<U, Head, true>(firstsAt), Count<Head>());
+            if (SLOPES) slopes = seconds.times<Step>(others.stagedSeconds<true>());
+            weights.settle(SLOPES);
             let products = weights;
-            if (S.CONTRIBUTES || !(F is Unwanted))
-                slopes.add(seconds, Staged<U, Width, true>(secondsAt), Count<Width>());
-            window.adjust(weights, column, summary);
+            window.adjust(weights, step);
             [unroll] for (int i = 0; i < Rows / U.M; i++)
             [unroll] for (int j = 0; j < Step / U.N; j++)
             {
-                let at = statisticsAt + (OF_KEYS ? j * U.N : window.row - top + i * U.M) / 4;
-                let logSums = U.spread<OfKeys == 0>(at);
-                let deltas = U.spread<OfKeys == 0>(at + QUERIES / 4);
+                let logSums = U.spread<OfKeys == 0>(ownStatistics + (OF_KEYS ? j * U.N : i * U.M) / 4);
                 [unroll] for (int e = 0; e < COUNT; e++)
                 {
-                    let score = weights.fragments[i][j].get(e);
-                    let weight = exp2((score - logSums.get(e)) * toBinary<S>());
-                    let keep = window.keep(column, i, j, e);
-                    let slope = slopes.fragments[i][j].get(e) * keep - deltas.get(e);
+                    let excess = weights.fragments[i][j].get(e) - logSums.get(e);
+                    weights.fragments[i][j].set(e, exp2(excess * toBinary<S>()));
+                }
+            }
+            slopes.settle();
+            [unroll] for (int i = 0; i < Rows / U.M; i++)
+            [unroll] for (int j = 0; j < Step / U.N; j++)
+            {
+                let deltas = U.spread<OfKeys == 0>(ownStatistics + (QUERIES + (OF_KEYS ? j * U.N : i * U.M)) / 4);
+                [unroll] for (int e = 0; e < COUNT; e++)
+                {
+                    let weight = weights.fragments[i][j].get(e);
+                    let keep = window.keep(step.column, i, j, e);
+                    let slope = weight * (slopes.fragments[i][j].get(e) * keep - deltas.get(e));
                     let product = products.fragments[i][j].get(e);
-                    slopes.fragments[i][j].set(
-                        e, window.slope(column, i, j, e, product, weight, weight * slope));
+                    slopes.fragments[i][j].set(e, window.slope(step.column, i, j, e, product, weight, slope));
                     weights.fragments[i][j].set(e, weight * keep);
                 }
             }
-            if (!(G is Unwanted)) secondSums.addWeighted(weights, Staged<U, Width, false>(secondsAt), scratch);
-            if (!(F is Unwanted)) firstSums.addWeighted(slopes, Staged<U, Head, false>(firstsAt), scratch);
+            if (!(G is Unwanted)) secondSums.addWeighted(weights, others.stagedSeconds<false>(), scratch);
+            if (!(F is Unwanted)) firstSums.addWeighted(slopes, others.stagedFirsts<false>(), scratch);
+            if (!(G is Unwanted)) secondSums.settle();
+            if (!(F is Unwanted)) firstSums.settle();
         }
 
-        GroupMemoryBarrierWithGroupSync();
+        others.finish();
         if (!(F is Unwanted)) firstSums.emit(firstGradient, window.row, 0);
         GroupMemoryBarrierWithGroupSync();
         if (!(G is Unwanted)) secondSums.emit(secondGradient, window.row, 0);

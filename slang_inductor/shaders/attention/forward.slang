@@ -1,28 +1,3 @@
-// Gives every element the maximum, or the sum, of its row.
-U.Sum alongRows<U : IUnit, let Maximum : bool>(U.Sum fragment, int scratch)
-{
-    const int QUADS = U.N / 4;
-    let totals = scratch + lineAt<U>(U.M, QUADS);
-    U.sync();
-    U.store(fragment, scratch, QUADS);
-    U.sync();
-    for (int quad = memberIndex<U>(); quad < U.M / 4; quad += U.TEAM)
-    {
-        float4 found;
-        [unroll] for (int i = 0; i < 4; i++)
-        {
-            let line = scratch + lineAt<U>(4 * quad + i, QUADS);
-            var v = asfloat(U.read(line));
-            [unroll] for (int j = 1; j < QUADS; j++)
-                v = Maximum ? max(v, asfloat(U.read(line + j))) : v + asfloat(U.read(line + j));
-            found[i] = Maximum ? max(max(v.x, v.y), max(v.z, v.w)) : v.x + v.y + (v.z + v.w);
-        }
-        U.write(totals + quad, asuint(found));
-    }
-    U.sync();
-    return U.spread<true>(totals);
-}
-
 // Head and Width are the sizes of a key and of a value, rounded up. A team has Scratch quads.
 public struct Forward<
     U : IUnit, let Rows : int, let Teams : int, let Step : int, let Head : int, let Width : int,
@@ -41,18 +16,19 @@ public struct Forward<
     {
         [unroll] for (int i = 0; i < Rows / U.M; i++)
         {
-            var peaks = references.fragments[i][0];
-            [unroll] for (int j = 0; j < Step / U.N; j++)
-            {
-                [unroll] for (int e = 0; e < COUNT; e++)
-                    peaks.set(e, max(peaks.get(e), weights.fragments[i][j].get(e)));
-            }
-            peaks = alongRows<U, true>(peaks, scratch);
+            var peaks = U.filled(LOWEST);
             [unroll] for (int e = 0; e < COUNT; e++)
             {
-                let lag = references.fragments[i][0].get(e) - peaks.get(e);
+                var peak = references.fragments[i][0].get(U.firstInRow(e));
+                [unroll] for (int j = 0; j < Step / U.N; j++) peak = max(peak, weights.fragments[i][j].get(e));
+                peaks.set(e, peak);
+            }
+            peaks = U.alongRows(peaks, true, scratch);
+            [unroll] for (int e = 0; e < COUNT; e++)
+            {
+                let lag = references.fragments[i][0].get(U.firstInRow(e)) - peaks.get(U.firstInRow(e));
                 let factor = exp2(lag * toBinary<S>());
-                totals.fragments[i][0].set(e, totals.fragments[i][0].get(e) * factor);
+                if (e == U.firstInRow(e)) totals.fragments[i][0].set(e, totals.fragments[i][0].get(e) * factor);
                 [unroll] for (int j = 0; j < Width / U.N; j++)
                     results.fragments[i][j].set(e, results.fragments[i][j].get(e) * factor);
             }
@@ -66,13 +42,10 @@ public struct Forward<
         S scores, Q query, K key, V value, O result, L logSum, C correction, P largest, int tile)
     {
         let first = tile * Teams * Rows;
-        let queries = Resident<U, Q, Rows, Head>.load<Teams>(query, first, 0);
-        Transfer<U, Step, Head, Teams * U.TEAM> keys;
-        Transfer<U, Step, Width, Teams * U.TEAM> values;
-        let keysAt = queries.size<Teams>();
-        let valuesAt = keysAt + keys.size();
-        let countingAt = valuesAt + values.size();
-        let window = Window<U, S, Rows, Teams, Step, false>(scores, first, countingAt);
+        let queries = Resident<U, Q, Rows, Head, Teams>(query, first, 0);
+        var keys = Passing<U, K, V, Step, Head, Width, Teams * U.TEAM>(key, value, queries.size());
+        let countingAt = queries.size() + keys.size();
+        var window = Window<U, S, Rows, Teams, Step, false>(scores, first, countingAt);
         let scratch = countingAt + window.COUNTING + teamIndex<U>() * Scratch;
 
         var results = Sums<U, Rows, Width>(0);
@@ -80,81 +53,66 @@ public struct Forward<
         var totals = Sums<U, Rows, U.N>(0);
         var peaks = Sums<U, Rows, U.N>(-INFINITY);
         var next = window.visibleFrom(0);
-        let early = next < window.stop() ? next : 0;
-        if (!U.LEAN)
+        keys.request(next.column, window.stop());
+        while (next.column < window.stop())
         {
-            keys.fetch(key, early, 0);
-            values.fetch(value, early, 0);
-        }
-        var coming = window.summarise(early);
-        for (int column = next; column < window.stop(); column = next)
-        {
-            let summary = coming;
-            if (U.LEAN)
-            {
-                keys.fetch(key, column, 0);
-                values.fetch(value, column, 0);
-            }
+            let step = next;
+            next = window.visibleFrom(step.column + Step);
+            keys.receive(step.column);
             GroupMemoryBarrierWithGroupSync();
-            keys.stash(keysAt);
-            values.stash(valuesAt);
-            GroupMemoryBarrierWithGroupSync();
-            next = window.visibleFrom(column + Step);
-            let ahead = next < window.stop() ? next : column;  // A needless load saves a branch.
-            if (!U.LEAN)
-            {
-                keys.fetch(key, ahead, 0);
-                values.fetch(value, ahead, 0);
-            }
-            coming = window.summarise(ahead);
-            if (window.isHidden(column, summary)) continue;
+            keys.request(next.column, window.stop());
+            if (step.isHidden) continue;
 
-            var weights = Sums<U, Rows, Step>(0);
-            weights.add(queries, Staged<U, Head, true>(keysAt), Count<Head>());
-            window.adjust(weights, column, summary);
+            var weights = queries.times<Step>(keys.stagedFirsts<true>());
+            weights.settle();
+            window.adjust(weights, step);
             var lags = false;
             EACH_SCORE
             {
-                let limit = references.fragments[i][0].get(e) + SLACK / toBinary<S>();
+                let own = U.firstInRow(e);
                 let score = weights.fragments[i][j].get(e);
-                lags |= score > limit;
-                if (!(P is Unwanted)) peaks.fragments[i][0].set(e, max(peaks.fragments[i][0].get(e), score));
+                lags |= score > references.fragments[i][0].get(own) + SLACK / toBinary<S>();
+                if (!(P is Unwanted)) peaks.fragments[i][0].set(own, max(peaks.fragments[i][0].get(own), score));
             }
             if (U.any(lags)) raise<S>(weights, references, totals, results, scratch);
             EACH_SCORE
             {
-                let excess = weights.fragments[i][j].get(e) - references.fragments[i][0].get(e);
+                let own = U.firstInRow(e);
+                let excess = weights.fragments[i][j].get(e) - references.fragments[i][0].get(own);
                 let weight = exp2(excess * toBinary<S>());
-                totals.fragments[i][0].set(e, totals.fragments[i][0].get(e) + weight);
-                weights.fragments[i][j].set(e, weight * window.keep(column, i, j, e));
+                totals.fragments[i][0].set(own, totals.fragments[i][0].get(own) + weight);
+                weights.fragments[i][j].set(e, weight * window.keep(step.column, i, j, e));
             }
-            results.addWeighted(weights, Staged<U, Width, false>(valuesAt), scratch);
+            results.addWeighted(weights, keys.stagedSeconds<false>(), scratch);
+            results.settle();
         }
 
         // A row that is wholly masked is zero, and its logSum gives it no weights in the backward.
         [unroll] for (int i = 0; i < Rows / U.M; i++)
         {
-            if (!(P is Unwanted)) peaks.fragments[i][0] = alongRows<U, true>(peaks.fragments[i][0], scratch);
-            let whole = alongRows<U, false>(totals.fragments[i][0], scratch);
+            if (!(P is Unwanted)) peaks.fragments[i][0] = U.alongRows(peaks.fragments[i][0], true, scratch);
+            let whole = U.alongRows(totals.fragments[i][0], false, scratch);
+            var factors = U.filled(0);
             [unroll] for (int e = 0; e < COUNT; e++)
             {
-                let total = whole.get(e);
-                let reference = references.fragments[i][0].get(e);
-                let logarithm = reference + log2(total) / toBinary<S>();
-                references.fragments[i][0].set(e, total == 0 ? INFINITY : logarithm);
-                let factor = total == 0 ? 0 : 1 / total;
-                if (!(C is Unwanted))
+                if (e == U.firstInRow(e))  // Only the first column's statistics are stored.
                 {
+                    let total = whole.get(e);
+                    let reference = references.fragments[i][0].get(e);
+                    let logarithm = reference + log2(total) / toBinary<S>();
+                    references.fragments[i][0].set(e, total == 0 ? INFINITY : logarithm);
+                    factors.set(e, total == 0 ? 0 : 1 / total);
                     // Beside a large reference, rounding keeps little or none of log2(total).
                     // Weights from that logSum are right once they are multiplied by this.
                     let kept = exp2((logarithm - reference) * toBinary<S>());
-                    totals.fragments[i][0].set(e, total == 0 ? 1 : kept * factor);
+                    totals.fragments[i][0].set(e, total == 0 ? 1 : kept * factors.get(e));
                 }
+                let factor = factors.get(U.firstInRow(e));
                 [unroll] for (int j = 0; j < Width / U.N; j++)
                     results.fragments[i][j].set(e, results.fragments[i][j].get(e) * factor);
             }
         }
-        GroupMemoryBarrierWithGroupSync();
+        keys.finish();
         results.emit(result, window.row, 0);
         GroupMemoryBarrierWithGroupSync();
         if (!(L is Unwanted)) references.emit(logSum, window.row, 0);

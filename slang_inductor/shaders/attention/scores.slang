@@ -3,6 +3,8 @@ public interface IScores
 {
     static const bool CAUSAL;
     static const bool BIASED;
+    // Whether a bias may be other than 0 and -inf.
+    static const bool ADDS;
     static const bool DROPS;
     static const bool MODIFIES;
     // Whether `slope` also adds to the gradients of other tensors.
@@ -18,8 +20,9 @@ public interface IScores
     // Of the BLOCK × BLOCK biases around this one: how many are above -inf, plus ALTERED times how
     // many are not zero.
     int summary(int query, int key);
-    // Dropout's factor.
-    float keep(int query, int key);
+    // The share of weights that are dropped, and the head's own random number.
+    float dropout() { return 0; }
+    int64_t seed() { return 0; }
     // In the backward: what the forward stored, and the product of the result and its gradient.
     float logSum(int query);
     float delta(int query);
@@ -30,20 +33,56 @@ static const int ALTERED = 2048;
 static const float LOG2_E = 1.4426950408889634;
 
 // A score times this is in powers of two. A bias of -3e38 would overflow if it were scaled early.
-float toBinary<S : IScores>() { return S.BIASED || S.MODIFIES ? LOG2_E : 1; }
+float toBinary<S : IScores>() { return S.ADDS || S.MODIFIES ? LOG2_E : 1; }
+
+// The subgroup's lanes for which it holds, of the first 32.
+uint lanesWhere(bool condition)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "__ballot_sync(0xffffffff, $0)";
+    default: return SUBGROUP_SIZE > 1 ? WaveActiveBallot(condition).x : uint(condition);
+    }
+}
+
+int lowestOne(uint word)
+{
+    __target_switch
+    {
+    case cuda: __intrinsic_asm "(__ffs($0) - 1)";
+    default: return int(firstbitlow(word));
+    }
+}
+
+// A step, as one team sees it.
+struct Sight
+{
+    int column;
+    bool isHidden;
+    // Whether no score is masked or biased.
+    bool isOpen;
+}
 
 // Which scores a team has in each step. Its rows are keys if OfKeys, and else queries.
 struct Window<
     U : IUnit, S : IScores, let Rows : int, let Teams : int, let Step : int, let OfKeys : bool>
 {
     static const int COUNT = U.M * U.N / U.TEAM;
-    // Quads that hold 0, 1, 2, ... A fragment spread from them tells each element its place.
+    // Quads that count from ZERO. A fragment spread from them tells each element its place.
     static const int COUNTING = (U.M + U.N) / 4;
+    // The bits of a float that is normal, and so is loaded unchanged.
+    static const int ZERO = 0x40000000;
     // Teams that wait for each other must all branch alike.
-    static const int SPAN = U.INDEPENDENT ? Rows : Teams * Rows;
+    static const int SPAN = U.INDEPENDENT ? U.JOINED * Rows : Teams * Rows;
+    static const int SURVEYED = SUBGROUP_SIZE < 32 ? SUBGROUP_SIZE : 32;
 
     S scores;
-    int first, row, counting;
+    int first, top, row, counting;
+    int64_t seed;
+    // With a bit for each of SURVEYED steps from a column on: whether the mask leaves something to
+    // the group, whether it does to the team, and whether it alters the team's scores.
+    int surveyedFrom;
+    uint visible, ownVisible, altered;
 
     // `first` is the group's first row. A barrier must come before `adjust`.
     __init(S scores, int first, int counting)
@@ -51,30 +90,66 @@ struct Window<
         this.scores = scores;
         this.first = first;
         this.counting = counting;
+        top = first + (U.INDEPENDENT ? leadingTeam<U>() * Rows : 0);
         row = first + teamIndex<U>() * Rows;
+        seed = scores.seed();
+        surveyedFrom = -SURVEYED * Step;
         for (int quad = threadIndex(); quad < COUNTING; quad += Teams * U.TEAM)
-            U.write(counting + quad, asuint(float4(0, 1, 2, 3) + 4 * quad));
+        {
+            let number = uint(ZERO + 4 * quad);
+            U.write(counting + quad, uint4(number, number + 1, number + 2, number + 3));
+        }
     }
 
     int rows() { return OfKeys ? scores.keys() : scores.queries(); }
     int columns() { return OfKeys ? scores.queries() : scores.keys(); }
     int start() { return S.CAUSAL && OfKeys ? first / Step * Step : 0; }
     int stop() { return S.CAUSAL && !OfKeys ? min(columns(), first + Teams * Rows) : columns(); }
-    int top() { return U.INDEPENDENT ? row : first; }
-
-    int summarise(int column) { return summarise(column, top(), SPAN); }
+    int orFirst(Sight step) { return step.column < stop() ? step.column : 0; }
 
     // The first step from `column` on in which the mask leaves something to some team.
-    int visibleFrom(int column)
+    [mutating] Sight visibleFrom(int column)
     {
-        while (S.BIASED && column < stop() && summarise(column, first, Teams * Rows) % ALTERED == 0)
-            column += Step;
-        return column;
+        var bit = 0u;
+        while (S.BIASED && column < stop())
+        {
+            if (column >= surveyedFrom + SURVEYED * Step) survey(column);
+            let passed = uint(column - surveyedFrom) / Step;
+            let found = visible >> passed << passed;
+            column = surveyedFrom + (found != 0 ? lowestOne(found) : SURVEYED) * Step;
+            bit = found & 0 - found;
+            if (found != 0) break;
+        }
+        let isAhead = OfKeys ? top >= column + Step : column >= top + SPAN;
+        let isBehind = OfKeys ? top + SPAN - 1 <= column : column + Step - 1 <= top;
+        let isMasked = S.BIASED && (ownVisible & bit) == 0;
+        let isAltered = S.BIASED && (altered & bit) != 0;
+        return {
+            column,
+            top >= rows() || isMasked || (S.CAUSAL && isAhead),
+            column + Step <= columns() && !isAltered && (!S.CAUSAL || isBehind)
+        };
+    }
+
+    // Each lane looks at one step, so that many cost one wait for memory.
+    [mutating] void survey(int from)
+    {
+        let column = from + int(uint(threadIndex()) % SURVEYED) * Step;
+        var all = 0;
+        var own = 0;
+        if (column < stop())
+        {
+            all = summarise(column, first, Teams * Rows);
+            if (top < rows()) own = summarise(column, top, SPAN);
+        }
+        surveyedFrom = from;
+        visible = lanesWhere(all % ALTERED != 0);
+        ownVisible = lanesWhere(own % ALTERED != 0);
+        altered = lanesWhere(own >= ALTERED);
     }
 
     [ForceInline] int summarise(int column, int from, int span)
     {
-        if (!S.BIASED) return 1;
         var summary = 0;
         for (int i = 0; i < span; i += BLOCK)
         {
@@ -88,37 +163,26 @@ struct Window<
         return summary;
     }
 
-    bool isHidden(int column, int summary)
-    {
-        let isAhead = OfKeys ? top() >= column + Step : column >= top() + SPAN;
-        return top() >= rows() || summary % ALTERED == 0 || (S.CAUSAL && isAhead);
-    }
-
-    bool isOpen(int column, int summary)
-    {
-        let isBehind = OfKeys ? top() + SPAN - 1 <= column : column + Step - 1 <= top();
-        return column + Step <= columns() && summary < ALTERED && (!S.CAUSAL || isBehind);
-    }
-
     // The query and the key of element e in the fragment (i, j).
     int2 locate(int column, int i, int j, int e)
     {
-        let down = row + i * U.M + int(U.spread<true>(counting).get(e));
-        let across = column + j * U.N + int(U.spread<false>(counting).get(e));
+        let down = row + i * U.M + asint(U.spread<true>(counting).get(e)) - ZERO;
+        let across = column + j * U.N + asint(U.spread<false>(counting).get(e)) - ZERO;
         return OfKeys ? int2(across, down) : int2(down, across);
     }
 
     // Turns products into scores: scales them, adds their biases and hides what is masked.
-    void adjust(inout Sums<U, Rows, Step> products, int column, int summary)
+    void adjust(inout Sums<U, Rows, Step> products, Sight step)
     {
-        let scale = scores.scale() * (S.BIASED || S.MODIFIES ? 1 : LOG2_E);
+        let column = step.column;
+        let scale = scores.scale() * (S.ADDS || S.MODIFIES ? 1 : LOG2_E);
         EACH_SCORE
         {
             let score = products.fragments[i][j].get(e) * scale;
             let at = S.MODIFIES ? locate(column, i, j, e) : int2(0);
             products.fragments[i][j].set(e, scores.modified(at.x, at.y, score));
         }
-        if (isOpen(column, summary)) return;
+        if (step.isOpen) return;
         EACH_SCORE
         {
             let at = locate(column, i, j, e);
@@ -126,9 +190,9 @@ struct Window<
             var score = products.fragments[i][j].get(e);
             if (S.BIASED)
             {
-                // What is modified need not be finite where it is masked.
+                // A score need not be finite where it is masked.
                 let bias = scores.bias(at.x, at.y);
-                score = S.MODIFIES && bias == -INFINITY ? bias : score + bias;
+                score = bias == -INFINITY ? bias : score + bias;
             }
             products.fragments[i][j].set(e, inside ? score : -INFINITY);
         }
@@ -137,15 +201,22 @@ struct Window<
     float slope(int column, int i, int j, int e, float product, float weight, float gradient)
     {
         if (!S.MODIFIES && !S.CONTRIBUTES) return gradient;
-        if (weight == 0) return 0;
+        if (S.CONTRIBUTES && weight == 0) return 0;
         let at = locate(column, i, j, e);
-        return scores.slope(at.x, at.y, product * scores.scale(), gradient);
+        let found = scores.slope(at.x, at.y, product * scores.scale(), gradient);
+        return weight == 0 ? 0 : found;
     }
 
+    // Dropout's factor. Philox would cost several times the score, so the place is only scrambled
+    // by three multiplications, with half of the seed before each of the last two.
     float keep(int column, int i, int j, int e)
     {
         if (!S.DROPS) return 1;
         let at = locate(column, i, j, e);
-        return scores.keep(at.x, at.y);
+        var bits = (uint(at.x) * uint(scores.keys()) + uint(at.y)) * 0x9E3779B9u + uint(seed);
+        bits = (bits ^ bits >> 16) * 0xD2511F53u + uint(seed >> 32);
+        bits = (bits ^ bits >> 15) * 0xCD9E8D57u;
+        let share = scores.dropout();
+        return share < 1 && bits >= uint(share * 0x1p32) ? 1 / (1 - share) : 0;
     }
 }

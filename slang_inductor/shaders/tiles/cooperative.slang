@@ -98,6 +98,9 @@ public struct Cooperative<
     public static const bool INDEPENDENT = true;
     public static const bool CONVERTS = Converts;
     public static const bool LEAN = Lean;
+    public static const int STAGES = 1;
+    public static const int JOINED = 1;
+    public static const bool BFLOAT = E is BFloat;
 
     public typealias Left = OPERAND(T, Rows, Depth, MatrixA);
     public typealias Right = OPERAND(T, Depth, Columns, MatrixB);
@@ -106,8 +109,8 @@ public struct Cooperative<
     typealias RightMatrix = FRAGMENT(T, Depth, Columns, MatrixB);
     typealias Floats = FRAGMENT(float, Rows, Columns, MatrixAccumulator);
 
-    public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
-    public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
+    public static uint4 read(int at) { return Shared<Quads>.read(at); }
+    public static void write(int at, uint4 quad) { Shared<Quads>.write(at, quad); }
 
     public static void sync()
     {
@@ -148,7 +151,7 @@ public struct Cooperative<
     {
         if (!Converts) return Left();
         var floats = sum.matrix;
-        if (E is BFloat)  // The conversion may truncate, so Veltkamp's splitting rounds first.
+        if (BFLOAT)  // The conversion may truncate, so Veltkamp's splitting rounds first.
         {
             [unroll] for (int i = 0; i < M * N / TEAM; i++)
                 floats[i] = fma(floats[i], -65536.0, fma(floats[i], 65536.0, floats[i]));

@@ -28,6 +28,9 @@ public struct Plain<E : IElement, let Height : int, let Lean : bool, let Quads :
     public static const bool INDEPENDENT = false;
     public static const bool CONVERTS = false;
     public static const bool LEAN = Lean;
+    public static const int STAGES = 1;
+    public static const int JOINED = 1;
+    public static const bool BFLOAT = false;
 
     public typealias Left = Block<Height>;
     public typealias Right = Block<4>;
@@ -39,10 +42,11 @@ public struct Plain<E : IElement, let Height : int, let Lean : bool, let Quads :
     // Each 16 threads of a team have other rows of the same four.
     static int top() { return Height == 4 ? 0 : (threadIndex() & TEAM - 1) / 16 * Height; }
 
-    public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
-    public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
+    public static uint4 read(int at) { return Shared<Quads>.read(at); }
+    public static void write(int at, uint4 quad) { Shared<Quads>.write(at, quad); }
     public static void sync() { GroupMemoryBarrierWithGroupSync(); }
     public static bool any(bool condition) { return true; }
+    public static override int firstInRow(int element) { return element & ~3; }
 
     public static uint4 widen(uint4 bits)
     {

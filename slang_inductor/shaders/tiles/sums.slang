@@ -77,11 +77,43 @@ public struct Sums<U : IUnit, let Rows : int, let Columns : int> : ILeft<U>
             for (int k = 0; k < Depth; k += U.K) step(a, b, k);
     }
 
-    // The same, where other sums are the left operand.
+    // For joined teams, whose sums are one fragment high. They must settle before they are read.
+    [mutating] public void addJoined<let Length : int>(Staged<U, Length, true> a, Staged<U, Length, true> b)
+    {
+        typealias Layout = Panels<Length / U.LANES>;
+        let stride = Layout.place(U.N, 0);
+        beginJoined(fragments);
+        [unroll] for (int quad = 0; quad < Length / U.LANES; quad += U.K / U.LANES)
+        {
+            let right = Layout.describe(b.at, 0, quad);
+            multiplyJoined(U.BFLOAT, fragments[0], Layout.describe(a.at, 0, quad), right, stride);
+        }
+        endJoined();
+    }
+
+    // Waits for all products that joined teams have started, or for all but the last.
+    [mutating] public void settle(bool butLast = false)
+    {
+        if (U.JOINED > 1) awaitJoined(fragments, butLast);
+    }
+
+    // Adds a × b, where other sums are the left operand. These must then settle.
     [mutating] public void addWeighted<let Depth : int, let Length : int>(
         Sums<U, Rows, Depth> a, Staged<U, Length, false> b, int scratch)
     {
-        if (U.CONVERTS) add(a, b, Count<Depth>());
+        if (U.JOINED > 1)
+        {
+            U.Left lefts[Depth / U.K];
+            [unroll] for (int k = 0; k < Depth / U.K; k++) lefts[k] = a.left(0, k * U.K);
+            beginJoined(fragments, lefts);
+            [unroll] for (int k = 0; k < Depth / U.K; k++)
+            {
+                let right = Panels<Length / U.LANES>.describe(b.at, k * U.K, 0);
+                multiplyJoined(U.BFLOAT, fragments[0], lefts[k], right, U.N);
+            }
+            endJoined();
+        }
+        else if (U.CONVERTS) add(a, b, Count<Depth>());
         else add(a.staged(scratch), b, Count<Depth>());
     }
 
@@ -150,7 +182,11 @@ float[8] readSums<U : IUnit, let Lanes : int>(int line, uint column)
     {
         let quad = asfloat(U.read(line + int(column + first) / 4));
         [unroll] for (int lane = 0; lane < 4; lane++)
-            sums[first + lane] = quad[Lanes < 4 ? (column + lane) % 4 : lane];
+        {
+            // An index that is no constant would put the quad in memory.
+            let at = Lanes < 4 ? column + lane : lane;
+            sums[first + lane] = (at & 2) == 0 ? ((at & 1) == 0 ? quad.x : quad.y) : (at & 1) == 0 ? quad.z : quad.w;
+        }
     }
     return sums;
 }

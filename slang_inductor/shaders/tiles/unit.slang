@@ -5,6 +5,10 @@ public interface IMatrix
 {
     // The bits of the unit's LANES elements from `position` on. Outside the matrix they are zero.
     uint4 load(int line, int position);
+#ifdef CUDA
+    // The same into shared memory, where it is after `awaitCopies`.
+    void copy(int line, int position, uint4* place) { *place = load(line, position); }
+#endif
 }
 
 public interface IOutput
@@ -49,6 +53,11 @@ public interface IUnit
     // Whether a fragment is loaded only when it is needed. That saves registers, and hides less
     // of the wait for it.
     static const bool LEAN;
+    // It is 2 where tiles can be copied to shared memory in the background.
+    static const int STAGES;
+    // How many teams multiply as one, in the background. They must branch alike.
+    static const int JOINED;
+    static const bool BFLOAT;
 
     associatedtype Left;
     associatedtype Right;
@@ -76,11 +85,57 @@ public interface IUnit
     static Sum spread<let ByRow : bool>(int at);
     static Sum multiplyAdd(Left a, Right b, Sum sum);
     static void store(Sum sum, int at, int quads);
+
+    // One element that stands for all that a thread is known to have in the same row.
+    static int firstInRow(int element) { return element; }
+
+    // Gives every element the maximum, or the sum, of its row.
+    static Sum alongRows(Sum fragment, bool maximum, int scratch)
+    {
+        return alongRowsInMemory<This>(fragment, maximum, scratch);
+    }
 }
+
+U.Sum alongRowsInMemory<U : IUnit>(U.Sum fragment, bool maximum, int scratch)
+{
+    const int QUADS = U.N / 4;
+    let totals = scratch + lineAt<U>(U.M, QUADS);
+    U.sync();
+    U.store(fragment, scratch, QUADS);
+    U.sync();
+    for (int quad = memberIndex<U>(); quad < U.M / 4; quad += U.TEAM)
+    {
+        float4 found;
+        [unroll] for (int i = 0; i < 4; i++)
+        {
+            let line = scratch + lineAt<U>(4 * quad + i, QUADS);
+            var v = asfloat(U.read(line));
+            [unroll] for (int j = 1; j < QUADS; j++)
+                v = maximum ? max(v, asfloat(U.read(line + j))) : v + asfloat(U.read(line + j));
+            found[i] = maximum ? max(max(v.x, v.y), max(v.z, v.w)) : v.x + v.y + (v.z + v.w);
+        }
+        U.write(totals + quad, asuint(found));
+    }
+    U.sync();
+    return U.spread<true>(totals);
+}
+
+#ifdef CUDA
+// Only memory that a launch asks for may exceed 48 KB.
+uint4* tileMemory() { __intrinsic_asm "(tile_memory)"; }
+#endif
 
 struct Shared<let Quads : int>
 {
+#ifdef CUDA
+    static uint4 read(int at) { return tileMemory()[at]; }
+    static void write(int at, uint4 quad) { tileMemory()[at] = quad; }
+#else
     static groupshared uint4 quads[Quads];
+
+    static uint4 read(int at) { return quads[at]; }
+    static void write(int at, uint4 quad) { quads[at] = quad; }
+#endif
 }
 
 // Where a line starts. It is also the size of so many lines.

@@ -1,7 +1,7 @@
 implementing tiles;
 
 // Four matrices of 8 × 8, for whose lines the warp's threads each give the address of one.
-uint4 loadMatrices(__ref uint4 line, bool transposes) { __intrinsic_asm "load_matrices($0, $1)"; }
+uint4 loadMatrices(uint4* line, bool transposes) { __intrinsic_asm "load_matrices($0, $1)"; }
 
 // 16 × 16 times 16 × 8.
 float4 multiplyHalf(bool isBFloat, uint4 a, uint b0, uint b1, float4 sums)
@@ -9,9 +9,11 @@ float4 multiplyHalf(bool isBFloat, uint4 a, uint b0, uint b1, float4 sums)
     __intrinsic_asm "multiply_matrices($0, $1, $2, $3, $4)";
 }
 
-float readFloat(__ref uint4 start, int at) { __intrinsic_asm "((float*)$0)[$1]"; }
+float ofLaneApart(float x, int bits) { __intrinsic_asm "__shfl_xor_sync(0xffffffff, $0, $1)"; }
 
-void writeFloats(__ref uint4 start, int pair, float first, float second)
+float readFloat(uint4* start, int at) { __intrinsic_asm "((float*)$0)[$1]"; }
+
+void writeFloats(uint4* start, int pair, float first, float second)
 {
     __intrinsic_asm "(((float2*)$0)[$1] = make_float2($2, $3))";
 }
@@ -26,9 +28,10 @@ public struct WarpSum : ISum
 }
 
 // CUDA's tensor cores, from Ampere on. It takes the arguments of Vulkan's cooperative matrices.
+// On Hopper four warps may be Joined.
 public struct Cooperative<
     T, E : IElement, let Rows : int, let Columns : int, let Depth : int, let Converts : bool,
-    let Lean : bool, let Quads : int> : IUnit
+    let Lean : bool, let Quads : int, let Joined : int = 1> : IUnit
 {
     public static const int M = 16;
     public static const int N = 16;
@@ -39,6 +42,9 @@ public struct Cooperative<
     public static const bool INDEPENDENT = true;
     public static const bool CONVERTS = Converts;
     public static const bool LEAN = Lean;
+    public static const int STAGES = 2;
+    public static const int JOINED = Joined;
+    public static const bool BFLOAT = E is BFloat;
 
     public typealias Left = uint4;
     public typealias Right = uint4;
@@ -48,8 +54,8 @@ public struct Cooperative<
     static int rowOf(int element) { return (lane() >> 2) + (element & 2) * 4; }
     static int columnOf(int element) { return (lane() & 3) * 2 + (element & 1) + (element & 4) * 2; }
 
-    public static uint4 read(int at) { return Shared<Quads>.quads[at]; }
-    public static void write(int at, uint4 quad) { Shared<Quads>.quads[at] = quad; }
+    public static uint4 read(int at) { return Shared<Quads>.read(at); }
+    public static void write(int at, uint4 quad) { Shared<Quads>.write(at, quad); }
     public static void sync() { __intrinsic_asm "__syncwarp()"; }
     public static bool any(bool condition) { __intrinsic_asm "__any_sync(0xffffffff, $0)"; }
     public static uint4 widen(uint4 bits) { return bits; }
@@ -68,7 +74,7 @@ public struct Cooperative<
     {
         let line = downFirst ? lane() & 15 : (lane() & 7) + (lane() >> 4) * 8;
         let quad = downFirst ? lane() >> 4 : lane() >> 3 & 1;
-        return loadMatrices(Shared<Quads>.quads[at + line * (quads + 1) + quad], transposes);
+        return loadMatrices(tileMemory() + at + line * (quads + 1) + quad, transposes);
     }
 
     public static Left left<let Deep : bool>(int at, int quads)
@@ -95,7 +101,7 @@ public struct Cooperative<
     {
         Sum sum;
         [unroll] for (int i = 0; i < 8; i++)
-            sum.elements[i] = readFloat(Shared<Quads>.quads[at], ByRow ? rowOf(i) : columnOf(i));
+            sum.elements[i] = readFloat(tileMemory() + at, ByRow ? rowOf(i) : columnOf(i));
         return sum;
     }
 
@@ -105,7 +111,7 @@ public struct Cooperative<
         {
             float4 part;
             [unroll] for (int i = 0; i < 4; i++) part[i] = sum.elements[4 * side + i];
-            part = multiplyHalf(E is BFloat, a, b[2 * side], b[2 * side + 1], part);
+            part = multiplyHalf(BFLOAT, a, b[2 * side], b[2 * side + 1], part);
             [unroll] for (int i = 0; i < 4; i++) sum.elements[4 * side + i] = part[i];
         }
         return sum;
@@ -116,7 +122,25 @@ public struct Cooperative<
         [unroll] for (int i = 0; i < 8; i += 2)
         {
             let line = at + rowOf(i) * (quads + 1);
-            writeFloats(Shared<Quads>.quads[line], columnOf(i) / 2, sum.get(i), sum.get(i + 1));
+            writeFloats(tileMemory() + line, columnOf(i) / 2, sum.get(i), sum.get(i + 1));
         }
+    }
+
+    public static override int firstInRow(int element) { return element & 2; }
+
+    public static override Sum alongRows(Sum fragment, bool maximum, int scratch)
+    {
+        Sum result;
+        [unroll] for (int first = 0; first < 4; first += 2)
+        {
+            var found = fragment.get(first);
+            [unroll] for (int n = 1; n < 6; n++)  // Its own three others, and then other threads'.
+            {
+                let other = n < 4 ? fragment.get(first + n % 2 + n / 2 * 4) : ofLaneApart(found, n - 3);
+                found = maximum ? max(found, other) : found + other;
+            }
+            [unroll] for (int n = 0; n < 4; n++) result.set(first + n % 2 + n / 2 * 4, found);
+        }
+        return result;
     }
 }

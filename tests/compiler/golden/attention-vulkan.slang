@@ -19,6 +19,7 @@ struct Scores : IScores
     int batch;
     static const bool CAUSAL = false;
     static const bool BIASED = false;
+    static const bool ADDS = false;
     static const bool DROPS = false;
     static const bool MODIFIES = false;
     static const bool CONTRIBUTES = false;
@@ -46,11 +47,6 @@ struct Scores : IScores
     int summary(int query, int key)
     {
         return 0;
-    }
-
-    float keep(int query, int key)
-    {
-        return 1;
     }
 
     float logSum(int query)

@@ -10,6 +10,7 @@ from torch.utils._sympy.functions import CeilDiv, FloorDiv
 
 from slang_inductor.codegen.tiles.attention import MASK_BLOCK, SCORE, SCORE_GRADIENT
 from slang_inductor.ir import Algorithm, Apply, Axis, DType
+from slang_inductor.lowering import context
 from slang_inductor.lowering.ops.algorithm_node import AlgorithmNode
 from slang_inductor.lowering.ops.matrices.attention_call import AttentionCall, Source
 from slang_inductor.lowering.ops.matrices.operands import Position
@@ -18,8 +19,9 @@ from slang_inductor.lowering.tracing.elementwise import Ref
 from slang_inductor.lowering.tracing.handler import KernelHandler
 
 ALTERED = 2048  # As in attention/scores.slang.
-# Beyond this, the gradients of a key and of a value do not fit in registers together.
-_LARGEST_JOINT_HEADS = 128
+# Beyond this, the gradients of a key and of a value do not fit in registers together. Joined
+# teams keep no operand there.
+_LARGEST_JOINT_HEADS, _LARGEST_IF_JOINED = 128, 256
 
 _Part = Literal["forward", "queries", "keys", "decoding"]
 
@@ -43,7 +45,9 @@ class AttentionNode(AlgorithmNode):
         heads, (query, key, depth, width) = self.axes.parallel, self.axes.own
         found = self._operands() | self._functions_of_scores(handler)
         values = {name: ops._unwrap(each).at for name, each in found.items()}
-        flags = {"causal": self._call.causal, "in blocks": self._call.in_blocks, self._part: True}
+        call = self._call
+        flags = {"causal": call.causal, "in blocks": call.in_blocks, "adds": call.adds}
+        flags[self._part] = True
         options = tuple(name for name, is_set in flags.items() if is_set)
         axes = (Axis(a.name, handler.symbols.index(self.axes.sizes[a])) for a in self.axes.own)
         name = "decoding" if self._part == "decoding" else "attention"
@@ -76,7 +80,8 @@ class AttentionNode(AlgorithmNode):
             blocks = (FloorDiv(at, MASK_BLOCK) for at in (query, key))
             found["summary"] = call.summary.broadcast([*heads, *blocks])
         if call.seed:
-            found["keep"] = call.keep([*heads, query, key])
+            found["seed"] = call.seed.load(heads)
+            found["dropout"] = ops.constant(call.dropout, torch.float32)
         if call.gradient and call.log_sum and call.delta:
             found["gradient"] = call.gradient.load([*heads, query, width])
             found["log_sum"] = call.log_sum.load([*heads, query])
@@ -96,9 +101,10 @@ class AttentionNode(AlgorithmNode):
             found["modified"] = ops.to_dtype(call.modified(place, score), torch.float32)
         if call.slope:
             found["slope"] = ops.to_dtype(call.slope(place, score, gradient), torch.float32)
-        for sums, position, term in self._contributions:
+        for sums, position, term, alone in self._contributions:
             index = sums.make_indexer()(position(place, score, gradient))
-            ops.store(sums.get_name(), index, term(place, score, gradient), "atomic_add")
+            value = ops.to_dtype(term(place, score, gradient), sums.get_dtype())
+            ops.store(sums.get_name(), index, value, None if alone else "atomic_add")
             found.setdefault("slope", gradient)
         return found
 
@@ -136,7 +142,9 @@ def results(call: AttentionCall, part: _Part, layouts: dict[int, ir.FixedLayout]
 
 def gradients(call: AttentionCall, layouts: list[ir.FixedLayout]) -> list[Any]:
     query, key, value = layouts
-    joint = _fixed(key.size[-1]) + _fixed(value.size[-1]) <= _LARGEST_JOINT_HEADS
+    joins = query.dtype.itemsize == 2 and context.current().describe(query.device).joined_teams > 1
+    most = _LARGEST_IF_JOINED if joins else _LARGEST_JOINT_HEADS
+    joint = _fixed(key.size[-1]) + _fixed(value.size[-1]) <= most
     found = results(call, "queries", {0: query})
     for own in [{0: key, 1: value}] if joint else [{0: key}, {1: value}]:
         found += results(call, "keys", own)

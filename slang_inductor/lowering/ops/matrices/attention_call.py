@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import sympy
 import torch
-from torch._inductor import ir, lowering
-from torch._inductor.virtualized import ops
+from torch._inductor import lowering
 from torch.utils._sympy.functions import FloorDiv
 
 from slang_inductor.lowering.ops.matrices.operands import Operand, Position
@@ -42,10 +41,12 @@ class Contribution(NamedTuple):
     sums: Any
     position: Callable[[Position, Any, Any], Position]
     term: Callable[[Position, Any, Any], Any]
+    alone: bool = False
+    """Whether no two scores have the same position, so that each is simply stored."""
 
 
-def zeros_for_sums(size: Position, like: torch.Tensor) -> Any:
-    dtype = torch.promote_types(like.dtype, torch.float32)
+def zeros_for_sums(size: Position, like: torch.Tensor, alone: bool = False) -> Any:
+    dtype = like.dtype if alone else torch.promote_types(like.dtype, torch.float32)
     zeros = lowering._full(0, like.device, dtype, [*size])
     Operand(zeros)
     return zeros
@@ -59,10 +60,13 @@ class AttentionCall:
     scale: float
     mask: Source | None = None
     """As a bias."""
+    adds: bool = False
+    """Whether that may be other than 0 and -inf."""
     summary: Source | None = None
     in_blocks: bool = False
     """Whether the mask is right only in the large blocks that the summary calls partly masked."""
     seed: Source | None = None
+    """One for each head."""
     dropout: float = 0.0
     causal: bool = False
     modified: Callable[[Position, Any], Any] | None = None
@@ -86,21 +90,9 @@ class AttentionCall:
     @property
     def log_unit(self) -> float:
         """A log sum is the natural one times this, as in attention/scores.slang."""
-        return 1.0 if self.mask or self.modified else math.log2(math.e)
+        return 1.0 if self.adds or self.modified else math.log2(math.e)
 
     def shared(self, operand: Source, heads: Position) -> list[sympy.Expr]:
         """Where the keys or the values of a head of the query are."""
         pairs = zip(heads, self.query.size, operand.size, strict=False)
         return [at if own == size else FloorDiv(at, FloorDiv(size, own)) for at, size, own in pairs]
-
-    def keep(self, place: Position) -> Any:
-        """Dropout's factor."""
-        assert self.seed
-        sizes = [*self.query.size[:-1], self.key.size[-2]]
-        flat = ir.FlexibleLayout.contiguous_strides(sizes)
-        position = sympy.Add(
-            *(at * n for at, n, size in zip(place, flat, sizes, strict=True) if size != 1)
-        )
-        draw = ops.rand(self.seed.load([0]), ops.index_expr(position, torch.int64))
-        factor = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
-        return ops.where(ops.ge(draw, self.dropout), factor, 0.0)

@@ -59,7 +59,12 @@ class _Scores:
         return ops.where(is_less(place[-2], place[-1]), hidden, score) if call.causal else score
 
     def kept(self, place: Position, value: Any) -> Any:
-        return value * self.call.keep(place) if self.call.seed else value
+        call, (*heads, query, key) = self.call, place
+        if not call.seed:
+            return value
+        position = ops.index_expr(query * self.size[-1] + key, torch.int64)
+        is_kept = ops.ge(ops.rand(call.seed.load(heads), position), call.dropout)
+        return value * ops.where(is_kept, 1 / (1 - call.dropout) if call.dropout < 1 else 0.0, 0.0)
 
     def map(self, size: Position, dtype: torch.dtype, value: Callable[[Position], Any]) -> Any:
         return ir.Pointwise.create(
@@ -157,7 +162,7 @@ def gradients(call: AttentionCall, layouts: Sequence[ir.FixedLayout]) -> list[An
 
         return value
 
-    for sums, position, term in call.contributions:
+    for sums, position, term, _ in call.contributions:
         _add_at(sums, scores.size, lambda at, p=position: p(*arguments(at)), where_seen(term))
     slope = where_seen(call.slope)
     scaled, weights = (

@@ -103,19 +103,53 @@ def is_covered(
 ) -> bool:
     operands = args[:3]
     given = dict(zip(("attn_mask", "dropout_p", "is_causal"), args[3:], strict=False), **kwargs)
-    mask = given.get("attn_mask")
-    tensors = [*operands, *([] if mask is None else [mask])]
-    learns_mask = mask is not None and mask.requires_grad and torch.is_grad_enabled()
+    masks = [] if given.get("attn_mask") is None else [given["attn_mask"]]
+    return can_run(device, operands[0].dtype, operands, masks, given.get("dropout_p", 0)) and (
+        not described.has_vendor_library
+        or _decodes(described, [*operands, *masks], given)
+        or _beats_library(described, operands, given)
+    )
+
+
+def can_run(
+    device: torch.device,
+    dtype: torch.dtype,
+    operands: Sequence[Tensor],
+    masks: Sequence[Tensor],
+    dropout: float,
+) -> bool:
+    learns_mask = torch.is_grad_enabled() and any(each.requires_grad for each in masks)
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     return (
         not transformed
-        and (not described.has_vendor_library or _decodes(described, tensors, given))
-        and all(type(x) in _PLAIN_TENSORS and x.device == device for x in tensors)
-        and operands[0].dtype in DTYPES
+        and all(type(x) in _PLAIN_TENSORS and x.device == device for x in (*operands, *masks))
+        and dtype in DTYPES
         and all(x.numel() > 0 for x in operands)
         and not (learns_mask and torch.are_deterministic_algorithms_enabled())
-        and not (config.fallback_random and given.get("dropout_p"))
+        and not (config.fallback_random and dropout)
     )
+
+
+def beats_products(described: Description, dtype: torch.dtype, *operands: Tensor) -> bool:
+    """Whether our tiles are faster than two products and a softmax. cuBLAS keeps float32."""
+    fits = all(statically_known_true(x.size(-1) <= LARGEST_HEAD) for x in operands)
+    has_fragments = dtype.itemsize == 2 and bool(described.fragments)
+    return fits and not described.serial and (has_fragments or not described.has_vendor_library)
+
+
+def _beats_library(
+    described: Description, operands: Sequence[Tensor], given: Mapping[str, Any]
+) -> bool:
+    """ATen's best are FlashAttention and cuDNN. Its third kernel cannot join teams."""
+    cuda = torch.backends.cuda
+    is_free_to_choose = cuda.mem_efficient_sdp_enabled() and cuda.math_sdp_enabled()
+    if not (is_free_to_choose and beats_products(described, operands[0].dtype, *operands)):
+        return False
+    defaults = {"attn_mask": None, "dropout_p": 0.0, "is_causal": False, "enable_gqa": False}
+    call = cuda.SDPAParams(*operands, *(given.get(*each) for each in defaults.items()))
+    rivals = [cuda.can_use_flash_attention, cuda.can_use_cudnn_attention]
+    rivals += [] if described.joined_teams > 1 else [cuda.can_use_efficient_attention]
+    return not (operands[0].is_cuda and any(is_usable(call) for is_usable in rivals))
 
 
 def _decodes(described: Description, operands: Sequence[Tensor], given: Mapping[str, Any]) -> bool:
@@ -128,6 +162,14 @@ def _decodes(described: Description, operands: Sequence[Tensor], given: Mapping[
         and statically_known_true(query.size(-2) <= _FEW_QUERIES)
         and not statically_known_true(key.size(-2) <= FEW_KEYS)
     )
+
+
+def _in_rows(mask: Tensor) -> Tensor:
+    """Neighbouring threads read neighbouring keys. T5's bias has its heads innermost."""
+    is_scattered = statically_known_true(mask.stride(-1) > 1) and all(
+        statically_known_true(each != 0) for each in mask.stride()
+    )
+    return mask.contiguous() if is_scattered else mask
 
 
 def attend(
@@ -143,10 +185,10 @@ def attend(
     enable_gqa: bool = False,
 ) -> Tensor:
     """The operands must not broadcast. The result has that order of dimensions in memory."""
-    seed = torch.randint(2**62, (1,), device=query.device) if dropout_p else None
+    seed = torch.randint(2**62, query.shape[:-2], device=query.device) if dropout_p else None
     scale = int(query.size(-1)) ** -0.5 if scale is None else scale
-    attn_mask = None if attn_mask is None else torch.atleast_2d(attn_mask)
-    settings = dropout_p, is_causal, scale, order
+    attn_mask = None if attn_mask is None else _in_rows(torch.atleast_2d(attn_mask))
+    settings = dropout_p, is_causal, scale, [*order]
     result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]
     return result
 

@@ -30,6 +30,7 @@ def _call(arguments: Sequence[Any]) -> AttentionCall:
     query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
     call = AttentionCall(Source.of(query), Source.of(key), Source.of(value), scale)
     call.mask, call.seed = mask and _as_bias(mask), seed and Source.of(seed)
+    call.adds = mask is not None and mask.get_dtype() is not torch.bool
     call.dropout, call.causal = dropout, causal
     if more:
         call.gradient, call.log_sum, call.delta = map(Source.of, more)
@@ -73,7 +74,9 @@ def backward(*arguments: Any) -> list[Any]:
 
 def backward_with_mask(*arguments: Any) -> list[Any]:
     call, like = _call(arguments), V.graph.current_node.meta["val"][-1]
-    sums = zeros_for_sums(size := arguments[3].get_size(), like)
-    adds = Contribution(sums, lambda place, *_: place[-len(size) :], lambda _, __, slope: slope)
-    call.contributions = (adds,)
+    size, scores = arguments[3].get_size(), [*call.query.size[:-1], call.key.size[-2]]
+    alone = math.prod(size) == math.prod(scores) and not quadratic.is_needed(call, arguments[0])
+    sums = zeros_for_sums(size, like, alone)
+    own = (lambda place, *_: place[-len(size) :]), (lambda _, __, slope: slope)
+    call.contributions = (Contribution(sums, *own, alone),)
     return [*_gradients(call, arguments[0]), lowering.to_dtype(sums, like.dtype)]
