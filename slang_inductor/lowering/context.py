@@ -92,6 +92,7 @@ class Compilation:
 
 
 _current: contextvars.ContextVar[Compilation | None] = contextvars.ContextVar("slang", default=None)
+_traced: contextvars.ContextVar[Request | None] = contextvars.ContextVar("traced", default=None)
 
 
 def active() -> bool:
@@ -119,3 +120,17 @@ def compiling(compilation: Compilation) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextlib.contextmanager
+def tracing(request: Request) -> Iterator[None]:
+    """Passes on the joint graph run before it parts, when no compilation is current."""
+    token = _traced.set(request)
+    try:
+        yield
+    finally:
+        _traced.reset(token)
+
+
+def traced() -> Request | None:
+    return _traced.get()

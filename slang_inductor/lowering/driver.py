@@ -22,7 +22,6 @@ from slang_inductor.lowering.ops import calls, polygamma
 from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.sorting import decompositions as sorting
 from slang_inductor.lowering.ops.spectra import windows
-from slang_inductor.lowering.passes import complex_numbers
 from slang_inductor.toolchain.cache import digest, package_digest
 
 Finish = Callable[[Any, context.Compilation], Any]
@@ -98,7 +97,7 @@ def compile_graph(
     with config.patch(settings):
         table = decompositions.table() | sorting.table(request) | gathers.table(request)
         table |= windows.table(request) | polygamma.table(request)
-    with complex_numbers.spelt_out_for(request):
+    with context.tracing(request):
         return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
 
 

@@ -9,6 +9,7 @@ from torch._inductor import config
 from slang_inductor.errors import OptionError
 from slang_inductor.lowering.context import Request
 from slang_inductor.lowering.inductor import compat
+from slang_inductor.lowering.passes.biased_attention import attend
 
 # These would hand us nodes or ask for wrappers that only Inductor's own backends can generate.
 _REQUIRED = {
@@ -59,6 +60,9 @@ _REQUIRED_FOR_PLANS = {
     "reorder_for_compute_comm_overlap": False,
 }
 
+_CACHEABLE = "unsafe_marked_cacheable_functions"
+_OURS = {f"{attend.__module__}.{attend.__name__}": ""}
+
 # These ask for passes that `passes/pipeline.py` does not list.
 _UNREAD = re.compile(
     r"(pre|post)_grad_fusion_options|efficient_conv_bn_eval_fx_passes|permute_fusion|b2b_gemm_pass"
@@ -90,4 +94,6 @@ def inductor_settings(request: Request) -> dict[str, Any]:
     if given.get("fallback_random", config.fallback_random):
         # In torch 2.11 it moves draws past each other.
         preferred["reorder_for_locality"] = False
+    # AOTAutograd caches no graph that calls a function unknown to it.
+    required = required | {_CACHEABLE: given.get(_CACHEABLE, getattr(config, _CACHEABLE)) | _OURS}
     return compat.known_settings({**preferred, **given, **required}, required)

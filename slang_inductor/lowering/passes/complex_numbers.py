@@ -5,8 +5,6 @@ result of the graph leaves its stretch to ATen.
 """
 
 import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,24 +19,15 @@ from slang_inductor.lowering.ops.spectra import fourier
 from slang_inductor.lowering.ops.spectra.pairs import Pair
 from slang_inductor.lowering.ops.spectra.rules import RULES, TRANSFORMS
 
-_device: contextvars.ContextVar[torch.device | None] = contextvars.ContextVar("", default=None)
 _INHERITED = "stack_trace", "original_aten", "from_node", "partitioner_tag", "seq_nr", "recompute"
 
 
-@contextlib.contextmanager
-def spelt_out_for(request: Request) -> Iterator[None]:
-    """The pass runs before the forward and the backward part, when no compilation is current."""
-    token = _device.set(None if request.description.has_vendor_library else request.main)
-    try:
-        yield
-    finally:
-        _device.reset(token)
-
-
-def spell_out(graph: Graph) -> None:
+def spell_out(graph: Graph, request: Request | None) -> None:
     _conjugate_numbers(graph)
-    for stretch in _stretches(graph) if _device.get() else ():
-        if all(map(_is_covered, stretch)):
+    if request is None or request.description.has_vendor_library:
+        return
+    for stretch in _stretches(graph):
+        if all(_is_covered(node, request.main) for node in stretch):
             _replace(graph, stretch)
 
 
@@ -74,13 +63,13 @@ def _stretches(graph: Graph) -> list[list[Node]]:
     return [sorted(members) for members in stretches.values()]
 
 
-def _is_covered(node: Node) -> bool:
+def _is_covered(node: Node, device: torch.device) -> bool:
     if node.op != "call_function" or node.target not in RULES:
         return False
     examples = [each.meta.get("val") for each in (node, *node.all_input_nodes)]
     for x in filter(torch.is_tensor, examples):
         is_single = x.dtype is torch.complex64 or not (x.is_complex() or x.dtype is torch.float64)
-        if not is_single or x.device != _device.get() or guard_or_false(x.numel() == 0):
+        if not is_single or x.device != device or guard_or_false(x.numel() == 0):
             return False
     if node.target not in TRANSFORMS:
         return True

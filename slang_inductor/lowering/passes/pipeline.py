@@ -19,6 +19,7 @@ from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import compat
 from slang_inductor.lowering.passes import (
     attention,
+    biased_attention,
     complex_numbers,
     constants,
     in_place,
@@ -36,17 +37,19 @@ def before_autograd(module: GraphModule, *_: Any) -> GraphModule:
     """On Dynamo's graph."""
     if config.pattern_matcher and _joins_like_tensors(module.graph):
         pre_grad.sink_cat_after_pointwise(module)
+    if config.pattern_matcher and (request := context.traced()):
+        biased_attention.fuse(module.graph, request)
     _run_users_passes(config.pre_grad_custom_pass, module.graph)
     return _finished(module)
 
 
 def on_joint(module: GraphModule, input_device: torch.device | None = None) -> GraphModule:
     """On the forward and the backward as one graph, or on a graph for inference."""
-    graph = module.graph
+    graph, request = module.graph, context.traced()
     joint_graph.canonicalize_quant_mapping(module)
     _run_users_passes(config.joint_custom_pre_pass, graph)
     examples = [getattr(each, "meta", {}).get("val") for each in _results(graph)]
-    complex_numbers.spell_out(graph)
+    complex_numbers.spell_out(graph, request)
     _restore_strides(graph, examples)
     no_ops.remove(graph)
     if config.joint_graph_constant_folding:

@@ -1,0 +1,124 @@
+"""Attention that is written out with a bias runs in our tiles. What only looks like it does not."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from described import h100
+from support import INF, outcome
+
+from slang_inductor import ahead_of_time
+from slang_inductor.lowering.context import Request
+from slang_inductor.lowering.passes import biased_attention
+from slang_inductor.options import Options
+from slang_inductor.program.model import Target
+
+
+def swin(q, k, v, learnt, window):
+    scores = (q * 0.5) @ k.mT + learnt
+    scores = (scores.view(-1, 2, 3, 10, 10) + window[None, :, None]).view(-1, 3, 10, 10)
+    return F.dropout(scores.softmax(-1), 0.0) @ v
+
+
+def t5(q, k, v, learnt, window):
+    scores = torch.matmul(q, k.transpose(3, 2))
+    scores += learnt.mT.expand(4, -1, -1, -1)
+    scores = (0.5 * scores / 3).masked_fill(window[0] < 0, -INF)
+    return torch.matmul(F.softmax(scores.float(), dim=3).type_as(scores), v)
+
+
+def operands(dtype=torch.float32):
+    shapes = *[(4, 3, 10, 8)] * 3, (1, 3, 10, 10)
+    window = torch.where(torch.rand(2, 10, 10) < 0.3, -INF, 0).to(dtype)
+    window[..., 0] = 0
+    return *(torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes), window
+
+
+def algorithms(programs):
+    nodes = (entry.kernel.algorithm for program in programs for entry in program.kernels)
+    return [node.name for node in nodes if node]
+
+
+def test_on_cudas_tensor_cores(cuda):
+    args = operands(torch.float16)
+    with cuda.proving() as report:
+        actual = outcome(cuda.compile(swin), cuda.copy(args))
+    expected = outcome(swin, [x.detach().double().requires_grad_(x.requires_grad) for x in args])
+    loose = {"check_device": False, "check_dtype": False, "rtol": 4e-3, "atol": 2e-2}
+    torch.testing.assert_close(actual, expected, **loose)
+    assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
+
+
+@pytest.mark.parametrize("fn", [swin, t5])
+def test_it_and_its_gradients_are_eagers(vulkan, fn):
+    compiled, args = vulkan.compile(fn), operands()
+    report = vulkan.check(fn, *args, compiled=compiled)
+    assert (
+        sum("attention" in kernel.name and "tiles" in kernel.schedule for kernel in report.kernels)
+        == 3
+    )
+
+    args[-1][0, 4] = -INF
+    with vulkan.proving():
+        result = compiled(*vulkan.copy(args)).cpu()
+    assert result.isnan().any() and torch.equal(result.isnan(), fn(*args).isnan())
+
+
+def writes_the_query(q, k, v, bias):
+    q = q + 1
+    scores = q @ k.mT + bias
+    return scores.softmax(-1) @ (v + q.mul_(2))
+
+
+def stops_gradients(q, k, v, bias):
+    with torch.no_grad():
+        scores = q @ k.mT + bias
+    return scores.softmax(-1) @ v
+
+
+NEAR_MISSES = {
+    "another axis": lambda q, k, v, bias: (q @ k.mT + bias).softmax(-2) @ v,
+    "weights are used": lambda q, k, v, bias: [w := (q @ k.mT + bias).softmax(-1), w @ v],
+    "added afterwards": lambda q, k, v, bias: ((q @ k.mT + bias).softmax(-1) + bias) @ v,
+    "finite fill": lambda q, k, v, bias: (q @ k.mT).masked_fill(bias < 0, -1e9).softmax(-1) @ v,
+    "alpha": lambda q, k, v, bias: torch.add(q @ k.mT, bias, alpha=2).softmax(-1) @ v,
+    "its own bias": lambda q, k, v, bias: ((scores := q @ k.mT) + scores).softmax(-1) @ v,
+    "other rows": lambda q, k, v, bias: (
+        (q @ k.mT + bias).view(4, 3, 5, 20).softmax(-1).view(4, 3, 10, 10) @ v
+    ),
+    "writes the query": writes_the_query,
+    "stops gradients": stops_gradients,
+}
+
+
+def found_in(fn, dtype, device):
+    """Inductor's lowering is not needed to see it."""
+    cpu, targets = torch.device("cpu"), []
+
+    def backend(module, _):
+        request = Request(Options(device.target), {}, cpu, {cpu: Target(device)})
+        biased_attention.fuse(module.graph, request)
+        targets.extend(node.target for node in module.graph.nodes)
+        return lambda *_: [None] * len(module.graph.output_node().args[0])
+
+    torch.compile(fn, backend=backend, fullgraph=True)(*operands(dtype)[:4])
+    return biased_attention.attend in targets
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_misses_are_left(name):
+    assert not found_in(NEAR_MISSES[name], torch.float32, h100("vulkan"))
+
+
+@pytest.mark.parametrize(("dtype", "is_ours"), [(torch.bfloat16, True), (torch.float32, False)])
+def test_cublas_keeps_float32(dtype, is_ours):
+    def fn(q, k, v, bias):
+        return (q @ k.mT + bias).softmax(-1) @ v
+
+    assert found_in(fn, dtype, h100("cuda")) == is_ours
+
+
+def test_a_dynamic_batch_is_viewed_as_windows():
+    args = operands(torch.bfloat16)
+    for each in args[:3]:
+        torch._dynamo.maybe_mark_dynamic(each, 0)
+    assert algorithms(ahead_of_time.programs(swin, args, h100("cuda"))) == ["attention"] * 3
