@@ -158,7 +158,7 @@ def as_needed(
     return results
 
 
-class _Recipe:
+class Recipe:
     """All of a call that follows from its operands' layouts.
 
     Positions count the operands and then the results. An absent view is at -1.
@@ -180,13 +180,13 @@ class _Recipe:
         self.copied = [
             x for x in self.views if x < count and adapter.operands[x].label in rewritten
         ]
-        writes = tuple(at >= count or at in self.copied for at in self.views)
+        self.writes = tuple(at >= count or at in self.copied for at in self.views)
         self.views = [-1 if x >= count and needs[x - count] == UNWANTED else x for x in self.views]
         own_needs = tuple(needs[at - count] for at in self.outs)
-        self.launch = points.PointLauncher(adapter, batch, writes, target, debug, own_needs)
+        self.launch = points.PointLauncher(adapter, batch, self.writes, target, debug, own_needs)
 
 
-_recipe = functools.lru_cache(maxsize=1024)(_Recipe)
+_recipe = functools.lru_cache(maxsize=1024)(Recipe)
 
 
 def run(

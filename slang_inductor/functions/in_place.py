@@ -7,7 +7,7 @@ import torch
 
 from slang_inductor.functions import points, writes
 from slang_inductor.functions.adapters import Adapter
-from slang_inductor.functions.launches import ABSENT, READ, WRITTEN, resolving_negation
+from slang_inductor.functions.launches import ABSENT, READ, WRITTEN, by_role, resolving_negation
 from slang_inductor.functions.ops import library
 
 adapters: dict[str, Adapter] = {}
@@ -69,11 +69,7 @@ def _call(
     target: str,
     debug: bool,
 ) -> None:
-    adapter, unwritten, changed = adapters[function], iter(read), iter(written)
-    given: list[Any] = [
-        None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
-        for role in roles
-    ]
+    adapter, given = adapters[function], by_role(read, written, roles)
     results, views = len(adapter.inputs), len(adapter.inputs) + len(adapter.outputs)
     assert all(each.is_contiguous() for each in given[results:views])
     parts = given[:results], given[results:views], given[views:]

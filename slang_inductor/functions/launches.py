@@ -85,12 +85,7 @@ def _launch(
     adapter, home = kernels[kernel], (written or read)[0].device
     if not _bind(adapter, target, home, tuple(block), tuple(grid)):
         return
-    unwritten, changed = iter(read), iter(written)
-    given = [
-        None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
-        for role in roles
-    ]
-    scalars = _scalars(adapter, integers, floats)
+    given, scalars = by_role(read, written, roles), in_order(adapter, integers, floats)
 
     def run(
         own: Adapter, tensors: Views, roles: Sequence[int] = (), debug: bool = False
@@ -122,7 +117,15 @@ def _launch(
         views.raise_fault(adapter, spare, given)
 
 
-def _scalars(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) -> list[float]:
+def by_role(read: Tensors, written: Tensors, roles: Sequence[int]) -> list[Any]:
+    unwritten, changed = iter(read), iter(written)
+    return [
+        None if role == ABSENT else next(changed if role == WRITTEN else unwritten)
+        for role in roles
+    ]
+
+
+def in_order(adapter: Adapter, integers: Sequence[int], floats: Sequence[float]) -> list[float]:
     """The op takes the two kinds apart, and the kernel in the order of its parameters."""
     whole, real = iter(integers), iter(floats)
     slots = (slot for slot in adapter.operands if not slot.is_view for _ in range(slot.width))

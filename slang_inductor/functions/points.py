@@ -2,13 +2,15 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
 from slang_inductor.codegen.counts import ceil_div
+from slang_inductor.codegen.shader import Shader
+from slang_inductor.description import Description
 from slang_inductor.functions import pointwise, views
 from slang_inductor.functions.adapters import Adapter
 from slang_inductor.functions.pointwise import EACH, SUMMED, UNWANTED, Manner
@@ -51,6 +53,13 @@ class _Plan:
     numbers: tuple[int, ...]
 
 
+class PointGrid(NamedTuple):
+    shader: Callable[[Description], Shader]
+    groups: int
+    numbers: tuple[int, ...]
+    work: int
+
+
 def _strides(tensor: torch.Tensor, batch: Sequence[int], own_rank: int) -> tuple[int, ...]:
     return tensor.expand((*batch, *tensor.shape[tensor.dim() - own_rank :])).stride()
 
@@ -65,18 +74,32 @@ def _plan(
     writes: tuple[bool, ...],
     layouts: Layouts,
 ) -> _Plan:
+    home = next(each for each in layouts.tensors if each is not None).device
+    device = standalone.device_for(target, home)
+    if not math.prod(batch):
+        return _Plan(None, ())
+    grid = lay_out(adapter, batch, debug, needs, writes, layouts.tensors, device.description.serial)
+    shader = grid.shader(device.description)
+    launch = standalone.bind(device, shader, (grid.groups, 1, 1), (shader.threads, 1, 1), grid.work)
+    return _Plan(launch, grid.numbers)
+
+
+def lay_out(
+    adapter: Adapter,
+    batch: tuple[int, ...],
+    debug: bool,
+    needs: tuple[int, ...],
+    writes: tuple[bool, ...],
+    tensors: Sequence[Any],
+    serial: bool,
+) -> PointGrid:
     """The tensors are the operands, the views and, if there are `needs`, the results."""
-    count, tensors = len(adapter.inputs), layouts.tensors
+    count, points = len(adapter.inputs), math.prod(batch)
     ins, whole, outs = (
         tensors[:count],
         tensors[count:][: len(writes)],
         tensors[count + len(writes) :],
     )
-    home = next(each for each in tensors if each is not None).device
-    device, points = standalone.device_for(target, home), math.prod(batch)
-    if not points:
-        return _Plan(None, ())
-
     nowhere = (0,) * len(batch)
     strides = [
         _strides(x, batch, len(s.numbers.shape)) for s, x in zip(adapter.inputs, ins, strict=True)
@@ -93,11 +116,6 @@ def _plan(
 
     sums = _group_sums(adapter, outs, needs, whole)
     manner = _manner(adapter, debug, bool(needs), sums)
-    serial = device.description.serial
-    if not (serial or manner.threads == pointwise.THREADS):
-        manner = manner._replace(
-            whole_subgroups=device.description.is_whole_subgroups(manner.threads)
-        )
     share = _POINTS_IN_A_LOOP if serial and not manner.places_threads else manner.threads
     if manner.sums_in_groups and not serial:
         share *= min(ceil_div(points, share * _GROUPS_THAT_SUM), _MOST_ROUNDS)
@@ -108,10 +126,15 @@ def _plan(
         numbers += [*([own[axis] for axis in axes] or [0]), *own[len(batch) :]]
     numbers += [each for pair in sums for each in pair] if manner.sums_in_groups else []
     numbers.append(sum(size for first, size in sums if first >= 0))
-    shader = pointwise.for_points(adapter, max(len(axes), 1), serial, points >= 2**32, manner)
-    grid, block = (ceil_div(points, share), 1, 1), (shader.threads, 1, 1)
+    rank, is_wide = max(len(axes), 1), bool(points >= 2**32)
+
+    def shader(device: Description) -> Shader:
+        is_usual = serial or manner.threads == pointwise.THREADS
+        own = manner._replace(whole_subgroups=is_usual or device.is_whole_subgroups(manner.threads))
+        return pointwise.for_points(adapter, rank, serial, is_wide, own)
+
     work = points * (_POINTS_IN_A_LOOP if manner.sums_in_groups else 1)
-    return _Plan(standalone.bind(device, shader, grid, block, work), tuple(numbers))
+    return PointGrid(shader, ceil_div(points, share), tuple(numbers), work)
 
 
 def _manner(adapter: Adapter, debug: bool, has_needs: bool, sums: list[tuple[int, int]]) -> Manner:

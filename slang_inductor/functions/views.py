@@ -141,7 +141,7 @@ def words(
             )
     facts = rank | itemsize << 8 | writable << 16 | (at + 1) * reports << 32
     pairs = zip(sizes, strides, strict=True)
-    return span(tensor), *(size | stride << 32 for size, stride in pairs), facts
+    return span(tensor), *(size + stride * 2**32 for size, stride in pairs), facts
 
 
 def new_spare(device: torch.device, debug: bool) -> torch.Tensor:

@@ -132,13 +132,16 @@ class SpirvToolchain(Toolchain):
     def identity(self) -> object:
         return self
 
-    def _compile(self, shader: Shader) -> bytes:
+    @property
+    def flags(self) -> tuple[str, ...]:
         defines = (f"-D{name}" for name in ("VULKAN", *self.defines))
         # The driver optimises anyway, and Slang's optimiser would fold floats before our edit.
         flags = ("-target", "spirv", "-O0", *defines, *COMMON_FLAGS)
         # A driver may ignore the hint to unroll, and then keeps a thread's arrays in memory.
-        flags += ("-Dunroll=ForceUnroll",)
-        module = with_tall_matrices_as_arrays(slang.translate(shader.source, flags))
+        return (*flags, "-Dunroll=ForceUnroll")
+
+    def _compile(self, shader: Shader) -> bytes:
+        module = with_tall_matrices_as_arrays(slang.translate(shader.source, self.flags))
         module = with_ieee_arithmetic(with_shared_memory_coherent(module), self.controls)
         if workspace.prepare(shader.source):
             validation.check(module := safe_spirv.made_safe(module))

@@ -45,16 +45,24 @@ def offer(module: str, files: Callable[[], Mapping[str, File]], flags: Flags) ->
     _offered[module] = files, flags
 
 
+def _used_by(source: str) -> list[tuple[Callable[[], Mapping[str, File]], Flags]]:
+    return [_offered[m] for m in re.findall(r"^import (\w+);", source, re.M) if m in _offered]
+
+
+def imported_by(source: str) -> dict[str, File]:
+    """The files of the users' modules that it imports, by name."""
+    return {name: file for files, _ in _used_by(source) for name, file in files().items()}
+
+
 def prepare(source: str) -> Flags | None:
     """Writes the users' modules that the source imports. Returns None if there are none."""
-    used = [_offered[m] for m in re.findall(r"^import (\w+);", source, re.M) if m in _offered]
-    if not used:
+    if not (used := _used_by(source)):
         return None
     # Outside the lock, since a module may try another out before it settles on its own text.
-    wanted = [each for files, _ in used for each in files().items()]
+    wanted = imported_by(source)
     with _lock:
         folder = _folder().name
-        for name, file in wanted:
+        for name, file in wanted.items():
             if name not in _written:
                 Path(folder, name).write_text(file.text, encoding="utf-8")
             _written[name] = file

@@ -13,8 +13,7 @@ from slang_inductor.errors import TargetError
 from slang_inductor.runtime.buffers import reach, span
 from slang_inductor.runtime.streamed import device as streamed
 
-# Torch's own name for `slang:0`, which it knows before the device is registered too.
-DEVICE = torch.device("privateuseone", 0)
+DEVICE = streamed.DEVICE
 reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 

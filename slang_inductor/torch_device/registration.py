@@ -10,7 +10,7 @@ from slang_inductor.options import parse
 from slang_inductor.runtime.devices import open_device, own_device
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.torch_device import installation, layouts
+from slang_inductor.torch_device import installation
 
 _UNNAMED = "privateuseone"
 _registering = threading.Lock()
@@ -48,6 +48,6 @@ def _register(choice: str | None) -> None:
             "backward on CUDA tensors in this process.",
             stacklevel=3,
         )
-    opened = streamed.StreamedDevice(planned, layouts.DEVICE)
+    opened = streamed.over(planned)
     installation.install()
     streamed.opened.append(opened)

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,6 +98,18 @@ class Records:
         except (KeyError, TypeError, ValueError) as error:
             self._warn(f"the damaged record for {kernel.name}: {error!r}")
             return None
+
+    def of_any_device(
+        self, digest: str, compiler: str, kernel: Kernel, device: Description
+    ) -> Iterator[tuple[str, AnySchedule]]:
+        """Those that are legal on this one, the newest first, with the devices that chose them."""
+        for key, record in reversed(self._by_kernel.get(digest, {}).items()):
+            try:
+                check(schedule := _schedule(record["schedule"]), kernel, device)
+            except (KeyError, TypeError, ValueError):
+                continue
+            if key.compiler == compiler:
+                yield key.device, schedule
 
 
 def _schedule(fields: dict[str, Any]) -> AnySchedule:

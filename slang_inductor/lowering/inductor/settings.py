@@ -44,8 +44,8 @@ _PREFERRED = {
     "cpp.use_two_step_variance_threshold": 8,
 }
 
-# For a device with memory of its own.
-_FOR_PLANS = {
+# For a device with memory of its own, and for an export.
+FOR_PLANS = {
     # Inductor would tune these for its C++ when the tensors are on the CPU.
     "realize_opcount_threshold": 30,
     "realize_acc_reads_threshold": 8,
@@ -85,7 +85,7 @@ def inductor_settings(request: Request) -> dict[str, Any]:
             warnings.warn(
                 f"Inductor's option {name} has no effect on the slang backend.", stacklevel=1
             )
-    preferred = _PREFERRED | (_FOR_PLANS if device.owns_memory else {})
+    preferred = _PREFERRED | (FOR_PLANS if device.owns_memory else {})
     if not device.has_vendor_library:
         preferred["shape_padding"] = False  # Inductor decides on that by timing cuBLAS.
     replays = options.mode in ("reduce-overhead", "max-autotune") and not options.check_kernels

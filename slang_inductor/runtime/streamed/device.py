@@ -1,6 +1,7 @@
 """A graphics device whose memory holds torch's tensors, so that kernels launch straight on them."""
 
 import dataclasses
+import functools
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,8 @@ from slang_inductor.runtime.streamed.stream import GRID, Command, LaunchStream
 from slang_inductor.runtime.streamed.tensors import TensorMemory
 
 DEVICE_TYPE = "slang"
+# Torch's own name for `slang:0`, which it knows before the device is registered too.
+DEVICE = torch.device("privateuseone", 0)
 
 
 class StreamedDevice(DirectDevice):
@@ -93,6 +96,12 @@ def _command(
     status = dispatch.kernel, 8 * len(arguments.names("address"))
     checked = (status,) if dispatch.kernel.checks else ()
     return Command.single(pipeline, packing.size, grid, checked), packing
+
+
+@functools.cache
+def over(planned: PlannedDevice) -> StreamedDevice:
+    """Exported models use it too, and need not wait until it is torch's."""
+    return StreamedDevice(planned, DEVICE)
 
 
 opened: list[StreamedDevice] = []

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from slang_inductor.description import (
     Description,
@@ -76,6 +76,16 @@ _SMALL_STORAGE = {
 # Adding doubles atomically takes a 64-bit exchange.
 _FLOAT64 = {"shaderFloat64", "shaderBufferInt64Atomics"}
 _LAVAPIPES_FAULTS: tuple[DriverFault, ...] = ("folds_zero_quotients", "no_subgroup_barrier")
+# In the order of their bits in VkSubgroupFeatureFlags.
+_SUBGROUP_OPERATIONS = "Basic Vote Arithmetic Ballot Shuffle ShuffleRelative Clustered Quad"
+
+
+class Identity(NamedTuple):
+    """PCI's numbers for the maker and the device, and a VkDriverId."""
+
+    vendor: int = 0
+    device: int = 0
+    driver: int = 0
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,8 @@ class PhysicalDevice:
     shared_bytes: int = 0
     fragments: tuple[Fragment, ...] = ()
     design: vendors.Design = vendors.Design()  # noqa: RUF009
+    identity: Identity = Identity()  # noqa: RUF009
+    subgroup_operations: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         return f"{self.name} ({self.kind}, {self.driver})"
@@ -258,6 +270,12 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
         subgroup_size=subgroup_size if has_subgroups else 1,
         sets_subgroup_size=bool(sets_size),
         design=design,
+        identity=Identity(basic.vendorID, basic.deviceID, v12.driverID),
+        subgroup_operations=frozenset(
+            f"subgroup{name}"
+            for bit, name in enumerate(_SUBGROUP_OPERATIONS.split())
+            if v11.subgroupSupportedOperations >> bit & 1 and v11.subgroupSupportedStages & compute
+        ),
         max_threads=1 << most.bit_length() - 1,
         largest_block=largest_block,
         processors=nvidia.shaderSMCount or amd.activeComputeUnitCount or processors,
