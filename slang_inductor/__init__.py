@@ -11,6 +11,8 @@ from slang_inductor.stats import counters
 
 if TYPE_CHECKING:
     from slang_inductor.autotuning import autotune
+    from slang_inductor.exported.loading import load_exported
+    from slang_inductor.exporting.export import export
     from slang_inductor.functions.generators import call_id, diff_pair, grid, thread_id
     from slang_inductor.functions.module import load, load_source
     from slang_inductor.report.collect import explain
@@ -18,12 +20,15 @@ if TYPE_CHECKING:
 
 __all__ = ["SlangError", "autotune", "counters", "device", "explain", "load", "load_source"]
 __all__ += ["call_id", "diff_pair", "grid", "thread_id"]
+__all__ += ["export", "load_exported"]
 
 # These import torch, which takes seconds.
 _HOMES = {
     "autotune": "autotuning",
     "device": "torch_device.registration",
     "explain": "report.collect",
+    "export": "exporting.export",
+    "load_exported": "exported.loading",
     "load": "functions.module",
     "load_source": "functions.module",
 } | dict.fromkeys(("call_id", "diff_pair", "grid", "thread_id"), "functions.generators")

@@ -1,0 +1,1 @@
+"""An exported folder: its format, and its two runners. Nothing here traces or compiles."""

@@ -1,0 +1,41 @@
+"""Which of a plan's families a Vulkan device can run. `runner/si_device.c` asks the same."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from slang_inductor.errors import TargetError
+from slang_inductor.runtime.vulkan.device import VulkanDevice
+
+
+def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
+    hardware, described = device.hardware, device.description
+    first, last = family["devices"]
+    if (
+        family["api"] != described.target
+        or family["vendor"] not in (0, hardware.identity.vendor)
+        or family["driver"] not in (0, hardware.identity.driver)
+        or not first <= hardware.identity.device <= last
+    ):
+        return ["another device or driver"]
+    offered = {*hardware.features, *hardware.subgroup_operations}
+    offered |= {f"shaderSignedZeroInfNanPreserveFloat{n}" for n in described.preserves_specials}
+    lacking = [name for name in family["needs"] if name not in offered]
+    # The description has no subgroups and no matrices that failed their probes.
+    if family["subgroup"] not in (0, described.subgroup_size):
+        lacking.append(f"subgroups of {family['subgroup']}")
+    if family["threads"] > (
+        described.max_threads if family["subgroup"] else hardware.largest_block
+    ):
+        lacking.append(f"groups of {family['threads']} threads")
+    if family["shared_bytes"] > described.shared_bytes:
+        lacking.append(f"{family['shared_bytes']} bytes of shared memory")
+    shapes = [[str(each.dtype), each.m, each.n, each.k] for each in described.fragments]
+    return lacking + [f"{each[0]} matrices" for each in family["matrices"] if each not in shapes]
+
+
+def family_for(device: VulkanDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    for family in families:
+        if not _lacking(family, device):
+            return family
+    needs = (f"The {x['name']} kernels need {', '.join(_lacking(x, device))}." for x in families)
+    raise TargetError(f"{device.name} cannot run this model. {' '.join(needs)}")

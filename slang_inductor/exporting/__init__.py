@@ -1,0 +1,1 @@
+"""From a model to an exported folder. No device is opened."""
