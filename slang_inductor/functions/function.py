@@ -53,7 +53,8 @@ class Function:
         if not (kwargs or torch.compiler.is_compiling()):
             exact = self._by_dtypes.get(tuple([getattr(each, "dtype", None) for each in args]))
             if exact and eager.are_plain(args) and (form := exact.form()).is_pure:
-                results = form.op(*args, target=self._settings.target, debug=self._settings.debug)
+                options = {"target": self._settings.target, "debug": self._settings.debug}
+                results = form.ops.call(form.op, args, options)
                 return running.packed(running.rebuilt(form, results, torch.float32))
         return running.forward(self._bound(args, kwargs, False))
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -36,9 +37,19 @@ _lock = threading.RLock()
 _BACKENDS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
+def _keys(*names: str) -> torch.DispatchKeySet:
+    sets = (torch.DispatchKeySet(getattr(torch.DispatchKey, name)) for name in names)
+    return functools.reduce(operator.or_, sets)
+
+
+_USUAL_KEYS = _keys("BackendSelect", "ADInplaceOrView")
+_BARE_KEYS = [_keys(x, f"Autograd{x}", f"Autocast{x}", "ADInplaceOrView") for x in ("CPU", "CUDA")]
+
+
 class Ops:
     def __init__(self, sources: Sources, signature: Signature) -> None:
         self.adapter = Adapter(sources, signature, "value")
+        self._runs: dict[OpOverload, Callable[..., Any]] = {}
         self.value = self._define(self.adapter, None)
         self._has_derivatives = False
 
@@ -80,6 +91,7 @@ class Ops:
         )
         op: OpOverload = getattr(torch.ops.slang_inductor, name).default
         run = refuse if problem else run or functools.partial(eager.run, adapter)
+        self._runs[op] = run
         library.impl(name, run, "CompositeExplicitAutograd")
         library.impl(name, functools.partial(self._autograd, op, run), "Autograd", with_keyset=True)
         torch.library.register_fake(op, functools.partial(_fake, adapter), lib=library)
@@ -95,16 +107,43 @@ class Ops:
         """`register_autograd` has no forward mode, and would give zeros for it."""
         if not self._has_derivatives:
             self.define_derivatives()
-        # Each pass through the dispatcher, and a node, takes as long as a small kernel's launch.
         keys &= torch._C._after_autograd_keyset
         if keys.highestPriorityTypeId() not in _BACKENDS:
             run = functools.partial(op.redispatch, keys)
         elif not _is_followed(tensors):
             with torch._C._AutoDispatchBelowAutograd():
                 return run(*tensors, **options)
-        below = functools.partial(run, **options)
         with enable_single_level_autograd_function():
-            return [*_Node.apply((self, op, below, options), *tensors)]  # type: ignore[attr-defined]
+            return [*_apply((self, op, functools.partial(_recording, run), options), *tensors)]
+
+    def call(self, op: OpOverload, tensors: Sequence[torch.Tensor], options: dict[str, Any]) -> Any:
+        """A pass through the dispatcher takes longer than a launch, so it needs a reason."""
+        if not (self._has_derivatives and _are_bare(tensors)):
+            return op(*tensors, **options)
+        if _is_followed(tensors):
+            return _apply((self, op, self._runs[op], options), *tensors)
+        return self._runs[op](*tensors, **options)
+
+
+def _are_bare(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether no mode, transform, tracer or profiler would see an op of theirs."""
+    return (
+        not torch.compiler.is_compiling()
+        and torch._C._dispatch_tls_local_include_set() == _USUAL_KEYS
+        and forward_ad._current_level < 0
+        and not (torch._C._has_torch_function(tensors) or torch.autograd._profiler_enabled())
+        and all(torch._C._dispatch_keys(each) in _BARE_KEYS for each in tensors)
+    )
+
+
+def _recording(run: Callable[..., Any], *tensors: torch.Tensor, **options: Any) -> Any:
+    """The levels below a node record for themselves."""
+    with (
+        torch.enable_grad(),
+        forward_ad._set_fwd_grad_enabled(True),
+        torch._C._AutoDispatchBelowAutograd(),
+    ):
+        return run(*tensors, **options)
 
 
 def _is_followed(tensors: Sequence[torch.Tensor]) -> bool:
@@ -163,13 +202,7 @@ class _Node(_SingleLevelFunction):
     @staticmethod
     def forward(context: Any, how: Any, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         context.ops, context.op, below, context.options = how
-        # The levels below record for themselves.
-        with (
-            torch.enable_grad(),
-            forward_ad._set_fwd_grad_enabled(True),
-            torch._C._AutoDispatchBelowAutograd(),
-        ):
-            results = below(*tensors)
+        results = below(*tensors, **context.options)
         if context.op is context.ops.value:
             pairs = zip(context.ops.adapter.results, results, strict=True)
             context.mark_non_differentiable(
@@ -190,7 +223,7 @@ class _Node(_SingleLevelFunction):
                 _warn_if_gradient_is_lost(ops.adapter, slot)
         of_results = [wanted[at] for at in ops.sources]
         needs = sharing.needs_of(ops.backward_adapter, tensors, ops.sources, of_results)
-        results = ops.backward(*tensors, *given, **context.options, **needs)
+        results = ops.call(ops.backward, (*tensors, *given), context.options | needs)
         found = {at: each for at, each in zip(ops.sources, results, strict=True) if wanted[at]}
         # Autograd sums each over the dimensions that were broadcast, unless the kernel has.
         return None, *map(found.get, range(len(tensors)))
@@ -206,6 +239,9 @@ class _Node(_SingleLevelFunction):
         results = ops.forward(*context.saved_tensors, *given, **context.options)
         found = dict(zip(ops.forward_adapter.results, results, strict=True))
         return tuple(found.get(Slot(slot.leaf, True)) for slot in ops.adapter.results)
+
+
+_apply: Any = _Node.apply  # type: ignore[attr-defined]
 
 
 @functools.cache

@@ -127,3 +127,10 @@ def test_integer_division_by_zero_is_as_in_eager(target):
 def test_masked_scatter_and_its_gradient(target):
     x, source = (torch.randn(5, 6, requires_grad=True) for _ in range(2))
     target.check(torch.masked_scatter, x, torch.rand(5, 6) > 0.5, source, fallbacks=["masked"])
+
+
+def test_crowded_sums_of_16_bits_are_rounded_once(target):
+    """One at a time, they would stop growing at 256."""
+    args = torch.zeros(3).bfloat16(), torch.arange(1536) % 3, torch.ones(1536).bfloat16()
+    found = target.run(lambda x, at, terms: x.index_put([at], terms, True), *target.copy(args))
+    assert found.tolist() == [512] * 3

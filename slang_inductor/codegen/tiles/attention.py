@@ -144,7 +144,9 @@ class Attention(TiledAlgorithm):
         rows, columns = sides[::-1] if "keys" in self.node.options else sides
         scores = ceil_div(rows, tiles.rows) * ceil_div(columns, tiles.columns)
         # Registers limit it. With large heads, more threads share the loads that are in flight.
-        teams = 4 if sum(_head_sizes(self.node, unit)) <= 128 else 8
+        # A joined backward fills a processor with two small groups, which wait at different times.
+        is_small = sum(_head_sizes(self.node, unit)) <= 128
+        teams = 4 if is_small or (tiles.joined and "forward" not in self.node.options) else 8
         ratios = (
             tiles.rows / (tiles.down * unit.m),
             tiles.down / teams,

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch._inductor import config
 from torch._inductor.decomposition import select_decomp_table
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from slang_inductor.lowering.ops.matrices import decompositions as matrices
 
 aten = torch.ops.aten
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 def _index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
@@ -33,10 +35,21 @@ def _index_add(x: torch.Tensor, dim: int, index: torch.Tensor, source: Any, **al
     return select_decomp_table()[aten.index_add.default](x, dim, index, source, **alpha)
 
 
+def _index_put(
+    x: torch.Tensor, indices: Any, values: torch.Tensor, accumulate: bool = False
+) -> Any:
+    """A 16-bit atomic add is a loop that rounds each time, and crawls where many meet."""
+    is_crowded = statically_known_true(values.numel() >= 2 * x.numel())
+    if not (accumulate and x.dtype == values.dtype in _HALVES and is_crowded):
+        return NotImplemented
+    return aten.index_put.default(x.float(), indices, values.float(), True).to(x.dtype)
+
+
 # One that returns NotImplemented leaves its op whole.
 _REPLACED: dict[Any, Callable[..., Any]] = {
     **matrices.TABLE,
     aten.index_add.default: _index_add,
+    aten.index_put.default: _index_put,
     aten.index_fill.int_Scalar: _index_fill,
     aten.index_fill.int_Tensor: _index_fill,
 }

@@ -33,7 +33,7 @@ def _in_two_draws(weights: Tensor) -> Tensor:
     sums = blocks.abs().sum(-1)
     _check_weights(blocks.amin(-1), blocks.amax(-1), sums.amax(-1) == 0)
     block = draw(sums, 1, False)
-    members = padded.gather(-1, block * _BLOCK + torch.arange(_BLOCK, device=block.device))
+    members = blocks.gather(-2, block[..., None].expand(*block.shape, _BLOCK))[..., 0, :]
     return block * _BLOCK + draw(members, 1, False)
 
 

@@ -22,6 +22,7 @@ from slang_inductor.lowering.tracing.handler import KernelHandler
 
 aten = torch.ops.aten
 
+_FOLLOWERS = (aten.gather, aten.scatter, aten.scatter_)
 _MOST_IN_A_DIMENSION = 2**30  # Rows and positions have 32 bits.
 
 
@@ -92,8 +93,21 @@ def _sorted(x: Any, dim: int, descending: bool) -> Any:
             lowering.full(each.size, 0, dtype=each.dtype, device=each.device) for each in layouts
         )
         return values if layouts[0].size else lowering.clone(x), positions
+    if _are_only_followed(node):
+        layouts[1].dtype = torch.int32
     sort = _SortNode(Operand(x), dim, SortKeys(x.get_dtype(), descending), layouts)
-    return [*map(ir.TensorBox.create, sort.get_outputs())]
+    values, positions = map(ir.TensorBox.create, sort.get_outputs())
+    return values, lowering.to_dtype(positions, torch.int64)
+
+
+def _are_only_followed(sort: torch.fx.Node) -> bool:
+    """Whether its positions are nothing but indices, whose kernels can widen them as they load."""
+    taken = [each for each in sort.users if each.args[1:] == (1,)]
+    uses = [(use, each) for each in taken for use in each.users]
+    return bool(uses) and all(
+        getattr(use.target, "overloadpacket", None) in _FOLLOWERS and use.args[2] is each
+        for use, each in uses
+    )
 
 
 def _sort(x: Any, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Any:
