@@ -13,14 +13,13 @@ A model that generates is timed on single tokens. The weights are seeded, unless
 import argparse
 import multiprocessing
 import os
-import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,10 @@ import slang_inductor as si
 si.load_exported(sys.argv[1])
 print(time.perf_counter() - start)
 """
-_calls: dict[str, Callable[[], Any]] = {}
+_FAMILIES = "best", "portable"
+# Of a process that runs one model from Python.
+_models: dict[str, Callable[..., Any]] = {}
+_arguments: list[torch.Tensor] = []
 
 
 def _write(file: Path, tensor: torch.Tensor) -> Path:
@@ -75,10 +77,8 @@ def worst_error(place: Path) -> float:
     return float(torch.stack(errors).max())
 
 
-def _output(*command: Any) -> str:
-    return subprocess.run(
-        [*map(str, command)], check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
+def _output(*command: Any, **variables: str) -> str:
+    return subprocess.check_output([*map(str, command)], env=os.environ | variables, text=True)
 
 
 def _export(name: str, published: bool, place: Path) -> tuple[list[list[str]], float]:
@@ -92,46 +92,78 @@ def _export(name: str, published: bool, place: Path) -> tuple[list[list[str]], f
 def _compile(name: str, published: bool) -> None:
     device = si.device()
     case = distilgpt2(published, device) if name == "distilgpt2" else MODELS[name](published)
-    args = [(x[:, :1] if case.generates else x).contiguous().to(device) for x in case.calls[0]]
+    _arguments[:] = [
+        (x[:, :1] if case.generates else x).contiguous().to(device) for x in case.calls[0]
+    ]
     model = torch.compile(case.model.to(device), backend="slang", dynamic=False, fullgraph=True)
-    _calls["compiled"] = lambda: model(*args)
-    _calls["arguments"] = lambda: args
-    model(*args)
+    _models["torch.compile"] = model
+    model(*_arguments)
+
+
+def _load(folder: Path) -> None:
+    _models["load_exported"] = model = si.load_exported(folder)
+    model(*_arguments)
+    torch.slang.synchronize()
 
 
 @torch.no_grad()
-def _milliseconds(folder: Path | None, count: int) -> float:
-    call = _calls["compiled"]
-    if folder:
-        loaded, args = si.load_exported(folder), _calls["arguments"]()
-        call = lambda: loaded(*args)  # noqa: E731
+def _milliseconds(which: str, count: int) -> float:
     rounds = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
         for _ in range(count):
-            call()
+            _models[which](*_arguments)
             torch.slang.synchronize()
         rounds.append((time.perf_counter() - start) / count * 1e3)
     return statistics.median(rounds)
 
 
-def _measure(name: str, place: Path, runs: list[list[str]], python: Any, count: int) -> None:
-    folder, runner = place / "model", place.parent / "run"
-    timed = runs[1] if name == "distilgpt2" else runs[0]
-    for flags in ([], ["--family", "portable"]):
-        _output(runner, folder, *flags, *(word for run in runs for word in run))
-        error = worst_error(place)
-        family = _output(runner, folder, *flags).partition("\n")[0]
-        lines = _output(runner, folder, *flags, *["--time", count, *timed] * _ROUNDS).splitlines()
-        run = statistics.median(float(each.split()[0]) for each in lines)
-        start = time.perf_counter()
-        _output(runner, folder, *flags, *runs[0])
-        first = time.perf_counter() - start
-        print(f"  C, {family}: error {error:.1e}, run {run:.3f} ms, first {first:.2f} s")
-    print(f"  torch.compile: run {python.submit(_milliseconds, None, count).result():.3f} ms")
-    loaded = python.submit(_milliseconds, folder, count).result()
-    load = float(_output(sys.executable, "-c", _LOAD, folder))
-    print(f"  load_exported: run {loaded:.3f} ms, load {load:.2f} s")
+class _Trial:
+    """Making one does all that is not timed, which several can do at once."""
+
+    def __init__(self, name: str, published: bool, place: Path) -> None:
+        spawn, self._name, self._place = multiprocessing.get_context("spawn"), name, place
+        self._python, folder = ProcessPoolExecutor(1, spawn), place / "model"
+        compiled = self._python.submit(_compile, name, published)
+        with ProcessPoolExecutor(1, spawn) as exporter:
+            self._runs, seconds = exporter.submit(_export, name, published, place).result()
+        loaded = self._python.submit(_load, folder)
+        _output("cc", *folder.glob("*.c"), "-lvulkan", "-lm", "-o", place / "run")
+        sizes = [each.stat().st_size for each in (folder / "kernels").iterdir()]
+        print(
+            f"{name}: exported in {seconds:.0f} s, with {len(sizes)} kernels of "
+            f"{sum(sizes) / 1e6:.1f} MB. The runner has {(place / 'run').stat().st_size:,} bytes"
+        )
+        with ThreadPoolExecutor() as pool:
+            self._titles = dict(zip(_FAMILIES, pool.map(self._from_c, _FAMILIES), strict=True))
+        for family, listing in self._titles.items():
+            self._from_c(family, *(word for run in self._runs for word in run))
+            print(f"{name}: {listing.splitlines()[0]} err by {worst_error(place):.1e}")
+        compiled.result(), loaded.result()
+
+    def _from_c(self, family: str, *arguments: Any) -> str:
+        """Processes that run at once must not share the driver's cache."""
+        flags = ["--family", family] if family != "best" else []
+        (cache := self._place / f"{family}-cache").mkdir(exist_ok=True)
+        command = self._place / "run", self._place / "model", *flags, *arguments
+        return _output(*command, XDG_CACHE_HOME=str(cache))
+
+    def measure(self, count: int) -> None:
+        print(self._name)
+        timed = self._runs[1 if self._name == "distilgpt2" else 0]
+        for family, listing in self._titles.items():
+            lines = self._from_c(family, *["--time", count, *timed] * _ROUNDS).splitlines()
+            run = statistics.median(float(each.split()[0]) for each in lines)
+            start = time.perf_counter()
+            self._from_c(family, *self._runs[0])
+            first = time.perf_counter() - start
+            print(f"  C, {listing.split()[0]}: run {run:.3f} ms, first {first:.2f} s")
+        for which in ("torch.compile", "load_exported"):
+            print(
+                f"  {which}: run {self._python.submit(_milliseconds, which, count).result():.3f} ms"
+            )
+        print(f"  load {float(_output(sys.executable, '-c', _LOAD, self._place / 'model')):.2f} s")
+        self._python.shutdown()
 
 
 def main() -> None:
@@ -141,30 +173,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=[*MODELS], help=", ".join(MODELS))
     parser.add_argument("--published", action="store_true", help="download the weights")
     parser.add_argument("--count", type=int, default=40, help=f"runs in each of {_ROUNDS} rounds")
-    parser.add_argument("--folder", type=Path, help="keep the exports there")
     flags = parser.parse_args()
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as temporary:
-        root, exports, pythons = flags.folder or Path(temporary), {}, {}
-        root.mkdir(exist_ok=True)
-        for name in flags.models:
-            exports[name] = ProcessPoolExecutor(1, spawn).submit(
-                _export, name, flags.published, root / name
-            )
-            pythons[name] = ProcessPoolExecutor(1, spawn)
-        compiles = [each.submit(_compile, name, flags.published) for name, each in pythons.items()]
-        for each in (*exports.values(), *compiles):
-            each.exception()
-        sources = sorted((root / flags.models[0] / "model").glob("*.c"))
-        compiler = shlex.split(os.environ.get("CC", "cc"))
-        _output(*compiler, *sources, "-lvulkan", "-lm", "-o", root / "run")
-        print(f"The runner has {(root / 'run').stat().st_size:,} bytes.")
-        for name, future in exports.items():
-            runs, seconds = future.result()
-            kernels = [*(root / name / "model/kernels").iterdir()]
-            size = sum(each.stat().st_size for each in kernels) / 1e6
-            print(f"{name}: {len(kernels)} kernels of {size:.1f} MB, exported in {seconds:.0f} s")
-            _measure(name, root / name, runs, pythons[name], flags.count)
+    with tempfile.TemporaryDirectory() as root:
+        with ThreadPoolExecutor() as pool:
+            trials = [pool.submit(_Trial, x, flags.published, Path(root, x)) for x in flags.models]
+        for trial in sorted(trials, key=lambda each: each.exception() is not None):
+            trial.result().measure(flags.count)
 
 
 if __name__ == "__main__":

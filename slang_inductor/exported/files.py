@@ -18,6 +18,7 @@ Plan = Mapping[str, Any]
 _SEAL = b'"checksum": "%s"}\n'
 _SEAL_BYTES = len(_SEAL % bytes(32))
 _WORDS_AT_ONCE = 1 << 16
+_LARGEST_COPY = 1 << 22
 _CURE = "Copy the folder again, or export the model again."
 
 
@@ -40,7 +41,11 @@ def checksum(content: bytes | np.ndarray) -> str:
 
 
 def mapped(file: Path) -> np.ndarray:
-    return np.memmap(file, np.uint8, "r") if file.stat().st_size else np.zeros(0, np.uint8)
+    """A mapping keeps its file open, and a folder may have a thousand small ones."""
+    is_large = file.stat().st_size > _LARGEST_COPY
+    return (
+        np.memmap(file, np.uint8, "r") if is_large else np.frombuffer(file.read_bytes(), np.uint8)
+    )
 
 
 def listing(folder: Path, path: str) -> dict[str, Any]:

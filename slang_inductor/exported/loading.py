@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,7 +38,9 @@ def load_exported(folder: str | os.PathLike[str]) -> "ExportedModel":
     """
     plan = files.read_plan(Path(folder))
     try:
-        return ExportedModel(plan, files.read_all(Path(folder), plan))
+        with ThreadPoolExecutor(1) as pool:  # Opening a GPU takes as long as checking the weights.
+            contents = pool.submit(files.read_all, Path(folder), plan)
+            return ExportedModel(_device(), plan, contents.result())
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ProgramError(f"{Path(folder, files.PLAN)} is not a valid plan: {error!r}") from error
 
@@ -52,8 +55,9 @@ def _device() -> VulkanDevice:
 class ExportedModel:
     """Call it as the model was called, with tensors on the CPU or on the slang device."""
 
-    def __init__(self, plan: files.Plan, contents: Mapping[str, np.ndarray]) -> None:
-        vulkan = _device()
+    def __init__(
+        self, vulkan: VulkanDevice, plan: files.Plan, contents: Mapping[str, np.ndarray]
+    ) -> None:
         self._plan, self._buffers, self._device = plan, plan["buffers"], streamed.over(vulkan)
         self._family = fitting.family_for(vulkan, plan["families"])
         self._lasting = {
