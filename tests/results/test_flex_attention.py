@@ -4,9 +4,10 @@ import pytest
 import torch
 from flex_cases import CASES, assert_close, check_with_gradients, flexible, operands, written_out
 from support import NAN
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
 import slang_inductor as si
+from slang_inductor.codegen.tiles import choice
 
 
 @pytest.mark.dealt
@@ -32,6 +33,19 @@ def test_blocks_that_are_not_listed_are_not_read(gpu):
         each[:, :, :512] = each[:, :, 768:] = NAN
     found = gpu.run(lambda *args: flex_attention(*args, block_mask=blocks), *gpu.copy((q, k, v)))
     assert_close([found], [torch.nn.functional.scaled_dot_product_attention(q, *seen)], q.dtype)
+
+
+def test_a_hidden_block_beside_an_open_one_stays_hidden(gpu, monkeypatch):
+    ranked = choice.ranked
+    monkeypatch.setattr(choice, "ranked", lambda *a: [t for t in ranked(*a) if t.columns == 64])
+    q, k, v = torch.randn(3, 1, 1, 128, 16).half()
+    blocks = create_block_mask(
+        lambda b, h, q, k: q // 32 == k // 32, 1, 1, 128, 128, gpu.device, 32
+    )
+    found = gpu.run(lambda *args: flex_attention(*args, block_mask=blocks), *gpu.copy((q, k, v)))
+    apart = (each.view(4, 32, 16).float() for each in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*apart)
+    assert_close([found], [expected.view(q.shape).half()], q.dtype)
 
 
 def test_a_function_that_cannot_be_fused_is_refused_by_name(cpu):

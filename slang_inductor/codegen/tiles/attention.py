@@ -63,12 +63,13 @@ class Attention(TiledAlgorithm):
     def _check_own_rules(self, tiles: Tiles) -> None:
         is_stacked = (tiles.depth, tiles.across) == (0, 1)
         tiles.require(is_stacked, "attention has no depth, and its teams are one below another")
-        span = tiles.rows // tiles.down if tiles.cooperative else tiles.rows
-        is_within = max(span, tiles.columns) <= LARGE_BLOCK or "in blocks" not in self.node.options
-        tiles.require(is_within, "the teams that branch alike stay within a block of the mask")
+        side = max(tiles.rows, tiles.columns)
+        is_within = side <= LARGE_BLOCK or "in blocks" not in self.node.options
+        tiles.require(is_within, "a step stays within a block of the mask")
         if tiles.joined:
-            is_whole = span == self.unit(tiles).m and tiles.down % self.device.joined_teams == 0
-            tiles.require(is_whole, "all teams are joined, and each is one fragment high")
+            tiles.require(tiles.down % self.device.joined_teams == 0, "all teams are joined")
+            is_low = tiles.rows == tiles.down * self.unit(tiles).m
+            tiles.require(is_low, "a joined team is one fragment high")
 
     def _working_quads(self, tiles: Tiles, unit: Unit) -> int:
         heads = _head_sizes(self.node, unit)

@@ -81,7 +81,6 @@ public struct Backward<
             GroupMemoryBarrierWithGroupSync();
             others.request(next.column, window.stop());
             if (OF_KEYS && !U.LEAN) statistics.fetch(scores, window.orFirst(next));
-            if (step.isHidden) continue;
 
             const bool SLOPES = S.CONTRIBUTES || !(F is Unwanted);
             var weights = firsts.times<Step>(others.stagedFirsts<true>());

@@ -61,7 +61,6 @@ public struct Forward<
             keys.receive(step.column);
             GroupMemoryBarrierWithGroupSync();
             keys.request(next.column, window.stop());
-            if (step.isHidden) continue;
 
             var weights = queries.times<Step>(keys.stagedFirsts<true>());
             weights.settle();

@@ -54,12 +54,10 @@ int lowestOne(uint word)
     }
 }
 
-// A step, as one team sees it.
 struct Sight
 {
     int column;
-    bool isHidden;
-    // Whether no score is masked or biased.
+    // Whether none of the group's scores in this step is masked or biased.
     bool isOpen;
 }
 
@@ -72,17 +70,16 @@ struct Window<
     static const int COUNTING = (U.M + U.N) / 4;
     // The bits of a float that is normal, and so is loaded unchanged.
     static const int ZERO = 0x40000000;
-    // Teams that wait for each other must all branch alike.
-    static const int SPAN = U.INDEPENDENT ? U.JOINED * Rows : Teams * Rows;
+    static const int SPAN = Teams * Rows;
     static const int SURVEYED = SUBGROUP_SIZE < 32 ? SUBGROUP_SIZE : 32;
 
     S scores;
-    int first, top, row, counting;
+    int first, row, counting;
     int64_t seed;
     // With a bit for each of SURVEYED steps from a column on: whether the mask leaves something to
-    // the group, whether it does to the team, and whether it alters the team's scores.
+    // the group, and whether it alters any score.
     int surveyedFrom;
-    uint visible, ownVisible, altered;
+    uint visible, altered;
 
     // `first` is the group's first row. A barrier must come before `adjust`.
     __init(S scores, int first, int counting)
@@ -90,7 +87,6 @@ struct Window<
         this.scores = scores;
         this.first = first;
         this.counting = counting;
-        top = first + (U.INDEPENDENT ? leadingTeam<U>() * Rows : 0);
         row = first + teamIndex<U>() * Rows;
         seed = scores.seed();
         surveyedFrom = -SURVEYED * Step;
@@ -104,10 +100,10 @@ struct Window<
     int rows() { return OfKeys ? scores.keys() : scores.queries(); }
     int columns() { return OfKeys ? scores.queries() : scores.keys(); }
     int start() { return S.CAUSAL && OfKeys ? first / Step * Step : 0; }
-    int stop() { return S.CAUSAL && !OfKeys ? min(columns(), first + Teams * Rows) : columns(); }
+    int stop() { return S.CAUSAL && !OfKeys ? min(columns(), first + SPAN) : columns(); }
     int orFirst(Sight step) { return step.column < stop() ? step.column : 0; }
 
-    // The first step from `column` on in which the mask leaves something to some team.
+    // The first step from `column` on in which the mask leaves something to the group.
     [mutating] Sight visibleFrom(int column)
     {
         var bit = 0u;
@@ -120,47 +116,28 @@ struct Window<
             bit = found & 0 - found;
             if (found != 0) break;
         }
-        let isAhead = OfKeys ? top >= column + Step : column >= top + SPAN;
-        let isBehind = OfKeys ? top + SPAN - 1 <= column : column + Step - 1 <= top;
-        let isMasked = S.BIASED && (ownVisible & bit) == 0;
+        let isBehind = OfKeys ? first + SPAN - 1 <= column : column + Step - 1 <= first;
         let isAltered = S.BIASED && (altered & bit) != 0;
-        return {
-            column,
-            top >= rows() || isMasked || (S.CAUSAL && isAhead),
-            column + Step <= columns() && !isAltered && (!S.CAUSAL || isBehind)
-        };
+        return { column, column + Step <= columns() && !isAltered && (!S.CAUSAL || isBehind) };
     }
 
     // Each lane looks at one step, so that many cost one wait for memory.
     [mutating] void survey(int from)
     {
         let column = from + int(uint(threadIndex()) % SURVEYED) * Step;
-        var all = 0;
-        var own = 0;
-        if (column < stop())
-        {
-            all = summarise(column, first, Teams * Rows);
-            if (top < rows()) own = summarise(column, top, SPAN);
-        }
-        surveyedFrom = from;
-        visible = lanesWhere(all % ALTERED != 0);
-        ownVisible = lanesWhere(own % ALTERED != 0);
-        altered = lanesWhere(own >= ALTERED);
-    }
-
-    [ForceInline] int summarise(int column, int from, int span)
-    {
         var summary = 0;
-        for (int i = 0; i < span; i += BLOCK)
+        for (int i = 0; i < SPAN && column < stop(); i += BLOCK)
         {
             [unroll] for (int j = 0; j < Step; j += BLOCK)
             {
-                let down = from + i;
+                let down = first + i;
                 let across = column + j;
                 summary |= scores.summary(OfKeys ? across : down, OfKeys ? down : across);
             }
         }
-        return summary;
+        surveyedFrom = from;
+        visible = lanesWhere(summary % ALTERED != 0);
+        altered = lanesWhere(summary >= ALTERED);
     }
 
     // The query and the key of element e in the fragment (i, j).

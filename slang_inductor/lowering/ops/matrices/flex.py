@@ -94,7 +94,8 @@ def _add_mask(
     def summary(blocks: Position) -> Any:
         if height % MASK_BLOCK or width % MASK_BLOCK:
             return ops.constant(_PARTIAL, torch.int32)
-        return state(blocks[:2], *(at * MASK_BLOCK for at in blocks[2:]))
+        found = state(blocks[:2], *(at * MASK_BLOCK for at in blocks[2:]))
+        return ops.where(ops.eq(found, 0), ops.constant(attention.ALTERED, torch.int32), found)
 
     call.mask = Source((*names, *states.names), size, bias)
     call.summary = Source(states.names, size, summary)
