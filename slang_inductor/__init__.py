@@ -15,12 +15,13 @@ if TYPE_CHECKING:
     from slang_inductor.exporting.export import export
     from slang_inductor.functions.generators import call_id, diff_pair, grid, thread_id
     from slang_inductor.functions.module import load, load_source
+    from slang_inductor.inline.function import export_function
     from slang_inductor.report.collect import explain
     from slang_inductor.torch_device.registration import device
 
 __all__ = ["SlangError", "autotune", "counters", "device", "explain", "load", "load_source"]
 __all__ += ["call_id", "diff_pair", "grid", "thread_id"]
-__all__ += ["export", "load_exported"]
+__all__ += ["export", "export_function", "load_exported"]
 
 # These import torch, which takes seconds.
 _HOMES = {
@@ -28,6 +29,7 @@ _HOMES = {
     "device": "torch_device.registration",
     "explain": "report.collect",
     "export": "exporting.export",
+    "export_function": "inline.function",
     "load_exported": "exported.loading",
     "load": "functions.module",
     "load_source": "functions.module",

@@ -17,8 +17,8 @@ PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
 LAYERS = """errors stats progress options contents plain_data ir description dtypes planning program
     codegen toolchain tuning debugging runtime exported functions lowering patching patches
-    compiling ahead_of_time exporting torch_device backend calling report preserving autotuning
-    testing commands __main__ __init__""".split()  # noqa: SIM905
+    compiling ahead_of_time exporting inline torch_device backend calling report preserving
+    autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
 WITHOUT_TORCH = ("plain_data", "ir", "description", "planning", "program", "codegen", "toolchain")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -74,7 +74,7 @@ def test_the_examples_in_docstrings(name):
 
 def test_the_public_names():
     names = "SlangError", "autotune", "counters", "device", "explain", "load", "load_source"
-    names += "export", "load_exported"
+    names += "export", "export_function", "load_exported"
     assert dir(si) == sorted([*names, "call_id", "diff_pair", "grid", "thread_id"])
     assert all(getattr(si, name) for name in dir(si))
 

@@ -22,6 +22,7 @@ _READS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "nu
 _READ_BY_PYTHON = "Python reads a tensor's value"
 _SEEDS = re.compile(r"inductor_seeds|^aten\.randint\.low_out")
 _RANDOM = "random numbers need torch's generator. Call eval(), or pass them in"
+_RULE = "An exported model runs only kernels, whose sizes follow from those of its inputs."
 # The plan has these without ATen.
 _PLANNED = re.compile(r"slang_inductor\.|aten\.(view|as_strided|reshape|set_)\b")
 
@@ -108,11 +109,10 @@ class Guessing(TorchFunctionMode):
         return guess if name in ("numpy", "__array__") else getattr(guess, name)()
 
 
-def error_for(found: Iterable[Refusal]) -> UnsupportedError:
+def error_for(found: Iterable[Refusal], rule: str = _RULE) -> UnsupportedError:
     listed = (f"- {what}" + (f"\n    {line}" if line else "") for what, line in found)
     return UnsupportedError(
-        "\n".join(["The model cannot be exported:", *dict.fromkeys(listed)])
-        + "\nAn exported model runs only kernels, whose sizes follow from those of its inputs."
+        "\n".join(["The model cannot be exported:", *dict.fromkeys(listed), rule])
     )
 
 

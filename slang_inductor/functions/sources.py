@@ -33,6 +33,7 @@ _PUBLIC = re.compile(
 )
 # These stand for names that depend on the digest of all files.
 _LIBRARY, _OWNER = "\0library", "\0owner"
+_REWRITTEN = re.compile(r'(?:__exported +)?(?:#include "|\w+ )\0[a-z]+(?:_(\d+))?(?:\.h"|;)')
 _OUR_MACROS = """CUDA VULKAN CPU ANALYSIS SUBGROUP_SIZE unroll WORD_STORAGE FLOAT32_ATOMICS
     LOOSE_DIVISION SOFTWARE"""
 
@@ -70,13 +71,12 @@ class Sources:
         flags: Flags,
         with_resources: bool = True,
     ) -> None:
-        self.flags = flags
+        self.flags, self.stem = flags, path and path.stem
         self._twins = _replacements("si_") | (_replacements("si_fast_") if fast_math else {})
         lines = ["#ifdef CPU", *(f"#define {a} {b}" for a, b in _replacements("si_cpu_").items())]
         lines += ["#endif", *(f"#undef {name}" for name in _OUR_MACROS.split())]
-        lines += [
-            self.renamed(f"#define {name} {text}") for name, text in _checked(defines).items()
-        ]
+        self._defines = [f"#define {name} {text}" for name, text in _checked(defines).items()]
+        lines += map(self.renamed, self._defines)
         self._macros = "\n".join([*lines, ""])
         own = [path.parent] if path else []
         slangpy = slang.library_path().parent
@@ -157,6 +157,20 @@ class Sources:
         have values.
         """
         return variables.redeclared(self._texts, self._outline, types, constants)
+
+    def as_one_text(self, constants: Mapping[str, str]) -> str:
+        """In the user's own words, with each file in the place of the first reference to it."""
+        texts, seen = self.with_variables({}, constants), {0}
+        plain = {twin: name for name, twin in self._twins.items()}
+
+        def contents(reference: re.Match[str]) -> str:
+            if (number := int(reference[1] or 0)) in seen:
+                return ""
+            seen.add(number)
+            return _REWRITTEN.sub(contents, texts[number])
+
+        text = "\n".join([*self._defines, _REWRITTEN.sub(contents, texts[0])])
+        return _WORD.sub(lambda word: plain.get(word[0], word[0]), text)
 
     def tailored(self, function: str, mode: str, texts: Sequence[str]) -> list[str] | None:
         """Other texts for `files`, or None if there is nothing to change."""

@@ -19,7 +19,7 @@ def redeclared(
         text = texts[each.file][each.span]
         tokens = Tokens(text)
         head = [tokens[at] for at in tokens.level(0, len(tokens))]
-        names = _declared(head)
+        names = declared(head)
         if names and names[0] in constants and "extern" in head:
             kind = re.sub(r"\bextern\b|(=[^;]*)?;", "", " ".join(tokens))
             new = f"{kind} = {constants[names[0]]};"
@@ -40,7 +40,7 @@ def redeclared(
     return edited
 
 
-def _declared(head: Sequence[str]) -> list[str]:
+def declared(head: Sequence[str]) -> list[str]:
     """The variables of a declaration, from its tokens outside brackets."""
     names, depth, ended = [], 0, False
     for before, word in itertools.pairwise(head) if head[-1] == ";" else ():
