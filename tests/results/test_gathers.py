@@ -26,7 +26,7 @@ def places(*shape):
 @pytest.mark.parametrize(
     ("image", "grid", "mode", "padding", "aligned"),
     [
-        ((2, 8, 1, 5), (2, 3, 21, 2), "bilinear", "zeros", False),
+        ((2, 8, 1, 5), (2, 2, 37, 2), "bilinear", "zeros", False),
         ((1, 2, 4, 5), (1, 2, 7, 2), "bicubic", "zeros", True),
         ((2, 1, 3, 4, 5), (2, 2, 2, 4, 3), "bilinear", "reflection", False),
     ],

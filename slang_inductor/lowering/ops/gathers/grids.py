@@ -243,35 +243,50 @@ def _grid_gradient(sampler: _Sampler, gradient: Any, x: Any) -> Any:
     return lowering.to_dtype(stacked, x.get_dtype())
 
 
+def _by_parity(taps: Sequence[_Tap]) -> Sequence[_Tap]:
+    """Of two, the even one comes first. So an element keeps its place from one cell to the next."""
+    if len(taps) != 2:
+        return taps
+    is_even = ops.eq(ops.bitwise_and(taps[0].at, number(1, torch.int32)), 0)
+    pairs = taps, taps[::-1]
+    return [
+        _Tap(*(ops.where(is_even, *both) for both in zip(*pair, strict=True))) for pair in pairs
+    ]
+
+
 def _image_gradient(sampler: _Sampler, gradient: Any) -> Any:
-    """A thread takes a run of samples. Neighbours that fall in one cell share their atomic adds."""
+    """A thread takes a run of samples. Neighbours that touch one element share its atomic add."""
     turns, load = sampler.turns_channels, gradient.make_loader()
     *lines, length = sampler.samples
     run = max(min(_MOST_ADDS_OF_A_THREAD // sampler.taps, 4), 1) if turns else 1
     run = run if sampler.mode != _CUBIC and compat.size_hint(length) >= 4 * run else 1
     is_ragged = not V.graph.sizevars.statically_known_multiple_of(length, run)
 
+    def corners(item: Any, sample: Position) -> list[Sequence[_Tap]]:
+        axes = sampler.axes(item, sample)
+        return [*itertools.product(*(map(_by_parity, axes) if run > 1 else axes))]
+
     def adds(index: Position) -> Iterator[tuple[Position, Any]]:
         item, channel, (*line, start) = _parted(index, turns)
         steps = [start * run + step for step in range(run)]
         samples = [[*line, Min(at, length - 1) if is_ragged else at] for at in steps]
-        cells = [sampler.axes(item, each) for each in samples]
-        carried, joins = [None] * sampler.taps, None
-        for step, axes in enumerate(cells):
+        cells = [corners(item, each) for each in samples]
+        carried: dict[int, tuple[Any, Any]] = {}
+        for step, cell in enumerate(cells):
             value = load([item, channel, *samples[step]])
             if is_ragged and step:
                 value = ops.where(is_less(steps[step], length), value, 0.0)
-            weights = (_product([tap.weight for tap in taps]) for taps in itertools.product(*axes))
-            shares = [value if weight is None else value * weight for weight in weights]
-            if joins is not None:
-                pairs = zip(shares, carried, strict=True)
-                shares = [ops.where(joins, own + earlier, own) for own, earlier in pairs]
-            if step + 1 < run:
-                both = zip(axes, cells[step + 1], strict=True)
-                joins = functools.reduce(operator.and_, (ops.eq(a[0].at, b[0].at) for a, b in both))
-                axes = [[t._replace(at=ops.where(joins, -1, t.at)) for t in axes[0]], *axes[1:]]
-            carried = shares
-            for (place, _), share in zip(sampler.corners(axes), shares, strict=True):
+            for corner, taps in enumerate(cell):
+                weight, places = _product([tap.weight for tap in taps]), [tap.at for tap in taps]
+                share = value if weight is None else value * weight
+                if step:
+                    joins, earlier = carried[corner]
+                    share = ops.where(joins, share + earlier, share)
+                if step + 1 < run:
+                    both = zip(taps, cells[step + 1][corner], strict=True)
+                    joins = functools.reduce(operator.and_, (ops.eq(a.at, b.at) for a, b in both))
+                    carried[corner], places[0] = (joins, share), ops.where(joins, -1, places[0])
+                place = [*map(loops.position, places, sampler.space)]
                 yield _arranged(item, channel, place, turns), share
 
     size = _arranged(sampler.batch, sampler.channels, sampler.space, turns)
