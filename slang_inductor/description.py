@@ -94,6 +94,8 @@ class Heuristics:
     """How many of its results share a thread, and the loads of the few rows."""
     thin_threads_to_fill: int = 4096
     """More than fit at once, since each iteration of a thread waits for memory anew."""
+    memory_rate: int = 14
+    """The bytes that memory moves for each processor in a cycle."""
     tiles: TileCosts = TileCosts()
 
 
@@ -125,6 +127,7 @@ def nominal_heuristics(thread_registers: int, processor_registers: int) -> Heuri
         row_registers=min(thread_registers // 4, 32),
         resident_threads=resident_threads,
         resident_registers=resident_registers - 48,
+        memory_rate=4,
         tiles=costs,
     )
 

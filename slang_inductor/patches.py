@@ -19,7 +19,7 @@ from slang_inductor.lowering.inductor import composites, dropout, hooks, propaga
 from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops import calls
 from slang_inductor.lowering.ops.gathers import tracing as gathers
-from slang_inductor.lowering.ops.matrices import sdpa
+from slang_inductor.lowering.ops.matrices import layers, sdpa
 from slang_inductor.lowering.passes import pipeline
 from slang_inductor.patching import Patch, always, apply, instead
 from slang_inductor.runtime.planned import residency
@@ -134,6 +134,11 @@ CONNECTIONS = [
         "torch._functorch.partitioners:get_default_op_list",
         calls.let_backward_recompute,
         "It saves the inputs and outputs of ops that it does not know, such as users' functions.",
+    ),
+    _patch(
+        "torch._functorch.partitioners:get_default_op_list",
+        layers.let_operands_fuse,
+        "It would save the input of a chain of layers, even one that the kernels can compute.",
     ),
     _patch(
         "torch._inductor.graph:GraphLowering.call_function",

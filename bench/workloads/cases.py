@@ -1,5 +1,6 @@
 """Each is a module with random weights, whose call gives a loss or, for inference, a result."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -55,6 +56,20 @@ def radiance_field(small: bool) -> Workload:
     return Workload(
         _RadianceField(side, steps), (starts.clone(), ends.clone(), torch.rand(rays, 3))
     )
+
+
+def neural_image(small: bool) -> Workload:
+    """A network with three hidden layers of 64 learns colours from the waves of their places."""
+
+    def loss(network: nn.Module, places: Tensor, colours: Tensor) -> Tensor:
+        steps = torch.arange(16, device=places.device)
+        angles = places[..., None] * math.pi * 2 ** (steps // 2) + steps % 2 * math.pi / 2
+        return F.mse_loss(network(angles.sin().flatten(1).bfloat16()).float(), colours)
+
+    hidden = [layer for width in (32, 64, 64) for layer in (nn.Linear(width, 64), nn.ReLU())]
+    network = nn.Sequential(*hidden, nn.Linear(64, 3), nn.Sigmoid()).bfloat16()
+    points = 1024 if small else 2**20
+    return Workload(_Around(network, loss), (torch.rand(points, 2), torch.rand(points, 3)))
 
 
 def volume_rendering(small: bool) -> Workload:
@@ -197,6 +212,7 @@ WORKLOADS: dict[str, Callable[[bool], Workload]] = {
     build.__name__: build
     for build in (
         radiance_field,
+        neural_image,
         volume_rendering,
         bilinear_upsampling,
         embedding_bags,

@@ -1,5 +1,6 @@
 """A kernel: a dataflow graph of values and effects over a grid of axes."""
 
+import itertools
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,6 +78,10 @@ class Kernel:
             return self.rows * self.row_size * max(self.products, 1)
         if self.algorithm.name == "sort":
             return self.rows * self.algorithm.axes[0].size * _PASSES_OF_A_SORT
+        if self.algorithm.name == "layers":
+            rows, *widths = (axis.size for axis in self.algorithm.axes)
+            terms = sum((a * b for a, b in itertools.pairwise(widths)), Index()) * rows
+            return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)
         # Attention's last two axes are those of two products, one after the other.
         terms = product(axis.size for axis in self.algorithm.axes[:3]) * self.rows * self.row_size
         return terms.ceil_div(_TERMS_FOR_AN_ELEMENT)

@@ -25,6 +25,7 @@ __device__ __forceinline__ To slang_bit_cast(From value) {
 #define I32_asfloat __int_as_float
 #define F32_asuint __float_as_uint
 #define F32_asint __float_as_int
+#define F32_abs fabsf
 #define F32_max fmaxf
 #define F32_fma fmaf
 #define F32_log2 log2f

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from on_device import bus_bytes, check, compiled, staying_on_the_device, to_cpu
-from support import assert_same, counting
+from support import assert_same, counting, whole
 
 import slang_inductor as si
 from slang_inductor.testing import twins
@@ -18,6 +18,16 @@ def block(x, weight):
 def test_a_graph_and_its_backward_match_the_cpu():
     arguments = (torch.randn(shape, requires_grad=True) for shape in ((2, 6, 8), (16, 8)))
     check(block, *arguments, ours=compiled(block))
+
+
+def test_a_chain_of_narrow_layers_is_one_kernel(device):
+    def network(x, first, second):
+        return (x @ first).relu() @ second
+
+    arguments = whole(4300, 16), whole(16, 16), whole(16, 16)
+    check(network, *arguments, ours=compiled(network))
+    [kernel] = si.explain(compiled(network), *(x.to(device) for x in arguments)).kernels
+    assert "import layers;" in kernel.source
 
 
 def test_a_call_copies_nothing_and_does_not_wait(device, monkeypatch):

@@ -97,9 +97,10 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
         if isinstance(value, Apply) and value.op == "cast" and value.dtype.is_half:
             continue
         if isinstance(value, Algorithm) and dtype_of(kernel.values[value.operands[0]]).is_half:
-            # Attention's weights are rounded to that type too.
+            # Attention's weights and a layer's activations are rounded to that type too.
             pairs = zip(value.roles, value.operands, strict=True)
-            exact.update(at for role, at in pairs if role not in ("modified", "slope"))
+            rounded = "modified", "slope", "activation"
+            exact.update(at for role, at in pairs if not role.startswith(rounded))
             continue
         if isinstance(value, Apply):
             continuous = value.op in _CONTINUOUS and value.dtype is DType.FLOAT32

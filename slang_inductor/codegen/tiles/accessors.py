@@ -69,13 +69,13 @@ class Accessors:
         wide = self.geometry.needs_int64
         parameters = [f"int {name}32" if wide else f"int {name}" for name in coordinates]
         self.out.line()
-        with self.out.block(f"{head}({', '.join(parameters)}{more})"):
+        with self.out.block(f"{head}({(', '.join(parameters) + more).removeprefix(', ')})"):
             for name in coordinates if wide else ():
                 self.out.line(f"let {name} = int64_t({name}32);")
             self.body.print_numbers()
             yield
 
-    def _cursor(self, lanes: Lanes, coordinates: Sequence[str]) -> Cursor:
+    def cursor(self, lanes: Lanes, coordinates: Sequence[str]) -> Cursor:
         geometry = self.geometry
         ragged = (
             name for name in coordinates if not geometry.is_multiple(name, geometry.sides[name])
@@ -94,7 +94,7 @@ class Accessors:
         wide = geometry.is_wide(load, lanes)
         left = f"{body.index(geometry.size(position))} - {position}"
         live = None if geometry.is_multiple(position, count) else left
-        cursor = self._cursor(geometry.lanes(position, 1) if wide else lanes, (line, position))
+        cursor = self.cursor(geometry.lanes(position, 1) if wide else lanes, (line, position))
         cursor.live_lanes = live
 
         def fetch(names: dict[int, str]) -> None:
@@ -135,7 +135,7 @@ class Accessors:
         body = BodyPrinter(self.out, geometry)
         body.checks, body.index_dtype = self.body.checks, self.body.index_dtype
         body.index_type = self.body.index_type
-        cursor = self._cursor(Lanes(quad, geometry.facts, "quad", 1), (line, position))
+        cursor = self.cursor(Lanes(quad, geometry.facts, "quad", 1), (line, position))
         guard, cursor.guard, cursor.names = cursor.guard, None, body.free_names()
         numbers = [effect.value for effect in quad.effects if isinstance(effect, Store)]
         element = element_type(dtype_of(self.geometry.kernel.values[at]))
@@ -161,7 +161,7 @@ class Accessors:
         lanes = (
             self._output_lanes(effects, column) if column and wide else self.geometry.lanes(row, 1)
         )
-        cursor = self._cursor(lanes, [row, column] if column else [row])
+        cursor = self.cursor(lanes, [row, column] if column else [row])
         cursor.guard = conjunction(cursor.guard, None if column else "column == 0")
         cursor.names[field] = f"sums[{'lane' if lanes.count > 1 else 0}]"
         with self.struct(name, "IOutput"):
@@ -194,7 +194,7 @@ class Accessors:
         kernel = self.geometry.kernel
         with self.method(head, coordinates, "".join(f", float {name}" for name in given)):
             if at is not None:
-                cursor = self._cursor(self.geometry.lanes("batch", 1), coordinates)
+                cursor = self.cursor(self.geometry.lanes("batch", 1), coordinates)
                 needed = kernel.closure([at, *(used for e in effects for used in e.inputs())])
                 ops = {n: getattr(kernel.values[n], "op", "") for n in needed}
                 cursor.names |= {n: op for n, op in ops.items() if op in given}

@@ -9,7 +9,7 @@ from slang_inductor.codegen.passes.scratch import Piece, Split
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.tiles.schedule import QUAD, Tiles, Unit, unit_for
 from slang_inductor.description import Description
-from slang_inductor.ir import Facts, Field, Index, Kernel, dtype_of
+from slang_inductor.ir import DType, Facts, Field, Index, Kernel, dtype_of
 
 TEAMS = (1, 2, 4, 8, 16)
 _SLAB = 32  # columns, in tiles/sums.slang
@@ -79,8 +79,11 @@ class TiledAlgorithm(abc.ABC):
     def split(self, tiles: Tiles) -> Split:
         return Split([Piece(self.in_coordinates())])
 
+    def operand_dtype(self, tiles: Tiles) -> DType:
+        return self.dtype
+
     def unit(self, tiles: Tiles) -> Unit:
-        unit = unit_for(self.dtype, self.device, tiles.cooperative, tiles.height)
+        unit = unit_for(self.operand_dtype(tiles), self.device, tiles.cooperative, tiles.height)
         tiles.require(unit is not None, "the device has such cooperative matrices")
         assert unit is not None
         # A rolled loop cannot pick among sums that are in registers.

@@ -6,6 +6,7 @@ from slang_inductor.codegen.schedules.schedule import IllegalSchedule
 from slang_inductor.codegen.tiles.algorithm import TiledAlgorithm
 from slang_inductor.codegen.tiles.attention import Attention
 from slang_inductor.codegen.tiles.decoding import Decoding
+from slang_inductor.codegen.tiles.layers import Layers
 from slang_inductor.codegen.tiles.product import Product
 from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.description import Description
@@ -15,6 +16,7 @@ _ALGORITHMS: dict[str, type[TiledAlgorithm]] = {
     "product": Product,
     "attention": Attention,
     "decoding": Decoding,
+    "layers": Layers,
 }
 _CLEARLY_FEWER = 4
 

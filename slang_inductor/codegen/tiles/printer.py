@@ -53,7 +53,7 @@ class TilePrinter:
 
     def print_unit(self) -> None:
         unit, line = self.unit, self.out.line
-        dtype, quads = self.algorithm.dtype, self.algorithm.quads(self.tiles)
+        dtype, quads = self.algorithm.operand_dtype(self.tiles), self.algorithm.quads(self.tiles)
         lean = literal(DType.BOOL, self.tiles.lean)
         name, arguments = "Plain", [element_type(dtype), self.tiles.height, lean, quads]
         if self.tiles.cooperative:

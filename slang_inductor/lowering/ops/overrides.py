@@ -21,6 +21,7 @@ from slang_inductor.lowering.ops.gathers import bags, depthwise, grids, resizing
 from slang_inductor.lowering.ops.matrices import (
     convolution,
     flex,
+    layers,
     matmul,
     operands,
     sdpa,
@@ -170,6 +171,7 @@ _OVERRIDES: dict[object, Callable[..., Any]] = {
     cumprod.gradient_op: cumprod.gradient,
     **bags.LOWERINGS,
     **grids.LOWERINGS,
+    **layers.LOWERINGS,
     **resizing.LOWERINGS,
 }
 _DEPTHWISE: dict[object, Callable[..., Any]] = {

@@ -23,6 +23,7 @@ from slang_inductor.lowering.passes import (
     complex_numbers,
     constants,
     in_place,
+    layers,
     no_ops,
     patterns,
     quantised,
@@ -57,6 +58,8 @@ def on_joint(module: GraphModule, input_device: torch.device | None = None) -> G
     patterns.simplify_views(graph)
     examples = [getattr(each, "meta", {}).get("val") for each in _results(graph)]
     attention.fuse(graph, input_device)
+    if request:
+        layers.fuse(graph, request)
     patterns.apply_to_joint(graph, input_device)
     _restore_strides(graph, examples)
     patterns.draw_in_kernels(graph)

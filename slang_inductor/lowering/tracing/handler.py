@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch._inductor.virtualized import OpsValue, V
+from torch._inductor.virtualized import OpsValue, V, ops
 
 from slang_inductor.dtypes import FLOAT8, from_torch
 from slang_inductor.errors import UnsupportedError
@@ -129,7 +129,7 @@ class KernelHandler(ElementwiseHandler):
     def masked(self, mask: Traced, body: Callable[[], Any], other: Traced | None) -> Ref | None:
         outer = self._mask
         self._mask = self.new.both(outer, self.typed(mask, DType.BOOL))
-        result = body()
+        result = ops._unwrap(body())
         inner, self._mask = self._mask, outer
         if result is None or other is None:
             return result

@@ -158,6 +158,22 @@ public struct Cooperative<
             [unroll] for (int i = 0; i < M * N / TEAM; i++)
                 floats[i] = asfloat(asuint(floats[i] * 1.002818) & 0xffff0000);
         }
+        return converted(floats);
+    }
+
+    public override static Left convertRounded(Sum sum)
+    {
+        if (!Converts) return Left();
+        return converted(sum.matrix);
+    }
+
+    public override static void put(Left operand, int at, int quads)
+    {
+        MATRIX(operand).Store<BY_ROW>(Shared<Quads>.quads, at, quads + 1);
+    }
+
+    static Left converted(Floats floats)
+    {
         return spirv_asm {
             OpCapability CooperativeMatrixConversionsNV;
             OpExtension "SPV_NV_cooperative_matrix2";

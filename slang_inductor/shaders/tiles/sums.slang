@@ -175,7 +175,7 @@ public struct Sums<U : IUnit, let Rows : int, let Columns : int> : ILeft<U>
     }
 }
 
-float[8] readSums<U : IUnit, let Lanes : int>(int line, uint column)
+public float[8] readSums<U : IUnit, let Lanes : int>(int line, uint column)
 {
     float sums[8];
     [unroll] for (int first = 0; first < Lanes; first += 4)

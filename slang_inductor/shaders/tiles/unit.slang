@@ -77,6 +77,10 @@ public interface IUnit
     static Left left<let Deep : bool>(int at, int quads);
     static Right right<let Deep : bool>(int at, int quads);
     static Left convert(Sum sum);
+    // The same for sums that need no rounding. It is also right for the largest, and for infinities.
+    static Left convertRounded(Sum sum) { return convert(sum); }
+    // Stores what `convert` gave, so that `left<true>` finds it.
+    static void put(Left operand, int at, int quads) {}
     // Only where teams are not independent.
     static Left gather<A : IMatrix>(A matrix, int row, int depth);
 

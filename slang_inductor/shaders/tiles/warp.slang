@@ -13,6 +13,8 @@ float ofLaneApart(float x, int bits) { __intrinsic_asm "__shfl_xor_sync(0xffffff
 
 float readFloat(uint4* start, int at) { __intrinsic_asm "((float*)$0)[$1]"; }
 
+void writeWord(uint4* start, int at, uint word) { __intrinsic_asm "(((uint*)$0)[$1] = $2)"; }
+
 void writeFloats(uint4* start, int pair, float first, float second)
 {
     __intrinsic_asm "(((float2*)$0)[$1] = make_float2($2, $3))";
@@ -88,6 +90,16 @@ public struct Cooperative<
     }
 
     public static Left convert(Sum sum) { return narrow(sum.elements); }
+
+    public override static void put(Left operand, int at, int quads)
+    {
+        [unroll] for (int i = 0; i < 4; i++)
+        {
+            let line = at + rowOf(2 * i) * (quads + 1);
+            writeWord(tileMemory() + line, columnOf(2 * i) / 2, operand[i]);
+        }
+    }
+
     public static Left gather<A : IMatrix>(A matrix, int row, int depth) { return uint4(0); }
 
     public static Sum filled(float value)
