@@ -63,7 +63,7 @@ def neural_image(small: bool) -> Workload:
 
     def loss(network: nn.Module, places: Tensor, colours: Tensor) -> Tensor:
         steps = torch.arange(16, device=places.device)
-        angles = places[..., None] * math.pi * 2 ** (steps // 2) + steps % 2 * math.pi / 2
+        angles = places[..., None] * math.pi * (steps // 2).exp2() + steps % 2 * math.pi / 2
         return F.mse_loss(network(angles.sin().flatten(1).bfloat16()).float(), colours)
 
     hidden = [layer for width in (32, 64, 64) for layer in (nn.Linear(width, 64), nn.ReLU())]
