@@ -74,17 +74,22 @@ class _Backend:
         try:
             check_torch_version()
             # An older torch would fail this import with a less helpful error.
-            from slang_inductor import compiling
+            from slang_inductor import compiling, warm_starts
 
             ending = getattr(graph, "compile_subgraph_reason", None)
-            compiled = compiling.compile_graph(graph, example_inputs, mode, options or {})
+            reason = ending.reason.partition("\n")[0] if ending and ending.graph_break else None
+
+            def compile_it() -> Callable[..., Any]:
+                compiled = compiling.compile_graph(graph, example_inputs, mode, options or {})
+                return _observable(compiled, reason)
+
+            is_for_saving = warm_starts.is_for_saving()
+            return warm_starts.savable(graph, compile_it) if is_for_saving else compile_it()
         except Exception as error:
             if (own := _own_error(error)) is None:
                 raise
             failure = _past_dynamo(type(own))(self, own, inspect.currentframe())  # type: ignore[arg-type]
             raise failure.with_traceback(error.__traceback__) from None
-        reason = ending.reason.partition("\n")[0] if ending and ending.graph_break else None
-        return _observable(compiled, reason)
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset()`."""

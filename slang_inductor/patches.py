@@ -6,12 +6,14 @@ and defers to the original unless its condition holds.
 """
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch._dynamo.utils import counters
+from torch.compiler._cache import CacheArtifactManager
 
 from slang_inductor.lowering import context
 from slang_inductor.lowering.graph import regions, wrapper
@@ -22,17 +24,40 @@ from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.matrices import layers, sdpa
 from slang_inductor.lowering.passes import pipeline
 from slang_inductor.patching import Patch, always, apply, instead
+from slang_inductor.runtime.graph import Graph
 from slang_inductor.runtime.planned import residency
+from slang_inductor.toolchain import cache
 
 _patch = functools.partial(Patch, when=hooks.is_ours)
+_collected = contextvars.ContextVar[list[Graph]]("collected")
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[Graph]]:
+    """The graphs that are compiled meanwhile, or found in a cache."""
+    token = _collected.set(graphs := list[Graph]())
+    try:
+        yield graphs
+    finally:
+        _collected.reset(token)
 
 
 def _adopt_graph(original: Callable[..., Any], compiled: Any, *args: Any, **kwargs: Any) -> Any:
     if graph := getattr(compiled.current_callable, "__globals__", {}).get("slang_graph"):
         graph.owned_by(compiled)
+        _collected.get([]).append(graph)
         if not context.active() or context.current().request.runs_here:
             graph.start_loading()
     return original(compiled, *args, **kwargs)
+
+
+def _add_kernels(original: Callable[..., Any], *args: Any) -> Any:
+    """To `save_cache_artifacts`. They pass as the autotuner's files: torch would refuse the whole
+    bundle for a kind of our own, unless this package had been imported before it is loaded.
+    """
+    for key, content in cache.entries(cache.used).items():
+        CacheArtifactManager.record_artifact("autotune", *cache.as_artifact(key, content))
+    return original(*args)
 
 
 def _fetch_saved_tensors(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -180,6 +205,12 @@ CONNECTIONS = [
         "torch._dynamo.compiled_autograd:AutogradCompilerInstance.begin_capture",
         _fetch_saved_tensors,
         "Compiled autograd hands saved tensors to a graph of its own, under any backend.",
+        when=always,
+    ),
+    _patch(
+        "torch.compiler._cache:CacheArtifactManager.serialize",
+        _add_kernels,
+        "Kernels are built after their graph is cached, so a bundle of caches would lack them.",
         when=always,
     ),
     _patch(

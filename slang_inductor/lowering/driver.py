@@ -93,12 +93,12 @@ def compile_graph(
         ):
             return finish(compile_fx_inner(module, examples, **kwargs), compilation)
 
-    with_right_views = aliases.corrector(graph)
+    views = aliases.views_of(graph)
     with config.patch(settings):
         table = decompositions.table() | sorting.table(request) | gathers.table(request)
         table |= windows.table(request) | polygamma.table(request)
     with context.tracing(request):
-        return with_right_views(compile_fx(graph, inputs, compile_inner, settings, table))
+        return aliases.corrected(compile_fx(graph, inputs, compile_inner, settings, table), views)
 
 
 def reset_cuda_graphs() -> None:

@@ -15,6 +15,7 @@ from slang_inductor.description import Description
 from slang_inductor.errors import KernelAssertionError, KernelIndexError
 from slang_inductor.ir import Kernel
 from slang_inductor.program.model import KernelEntry, Policy
+from slang_inductor.toolchain import cache
 from slang_inductor.toolchain.choice import toolchain_for
 from slang_inductor.tuning.variants import ALIGNED, Variant, Variants
 
@@ -33,6 +34,8 @@ class Device(abc.ABC):
         self.description, self.torch_device = description, torch_device
         self.toolchain = toolchain_for(description)
         self._loading: dict[Shader, Future] = {}
+        self.cache_keys: dict[Shader | None, set[str]] = {}
+        """Of the disk cache's entries that each shader has used, and under None the device."""
 
     @abc.abstractmethod
     def _load(self, shader: Shader, binary: bytes) -> Any:
@@ -47,7 +50,8 @@ class Device(abc.ABC):
         raise NotImplementedError
 
     def _build_and_load(self, shader: Shader) -> Any:
-        return self._load(shader, self.toolchain.build(shader))
+        with cache.noting(self.cache_keys.setdefault(shader, set())):
+            return self._load(shader, self.toolchain.build(shader))
 
     def start_loading(self, shaders: Iterable[Shader]) -> list[Future]:
         """Compiles what is new in the background, and tries again what has failed.

@@ -64,6 +64,17 @@ class Graph:
             own = (kernel for kernel in kernels if kernel.device is device)
             device.precompile([s for each in own for s in each.expected_shaders(with_candidates)])
 
+    def cache_keys(self) -> set[str]:
+        """Of what another process needs for the expected sizes, and for those of the calls here."""
+        self._compile(with_candidates=False)
+        keys = set[str]()
+        for kernel in self._open().kernels:
+            if not kernel.entry.batched:
+                kernel.variant(kernel.entry.hints)  # It may give way to another schedule.
+            for shader in (None, *kernel.shaders_so_far()):
+                keys |= kernel.device.cache_keys.get(shader, set())
+        return keys
+
     def _open(self) -> OpenProgram:
         if self._opened is None:
             program = self.program

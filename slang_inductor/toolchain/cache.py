@@ -1,14 +1,23 @@
 """The disk cache of binaries. Entries appear atomically and carry a checksum."""
 
+import base64
+import contextlib
+import contextvars
 import functools
 import hashlib
 import logging
 import os
 import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_CARRIED = "slang_inductor"
+_noted = contextvars.ContextVar[set[str]]("noted")
+
+used: set[str] = set()
+"""The keys of all entries that this process has read or written."""
 
 
 def directory() -> Path:
@@ -35,18 +44,51 @@ def _checksum(key: str, binary: bytes) -> bytes:
     return hashlib.sha256(key.encode() + binary).digest()
 
 
+def as_artifact(key: str, binary: bytes) -> tuple[str, str]:
+    """A path in Inductor's cache, and JSON that `load_cache_artifacts` will write there."""
+    return f"{_CARRIED}/{key}", base64.b64encode(_checksum(key, binary) + binary).decode()
+
+
+def _copies(key: str) -> Iterator[bytes]:
+    with contextlib.suppress(OSError):
+        yield _path(key).read_bytes()
+    if inductors := os.environ.get("TORCHINDUCTOR_CACHE_DIR"):  # Torch sets it if the user has not.
+        with contextlib.suppress(OSError, ValueError):
+            yield base64.b64decode(Path(inductors, _CARRIED, key).read_bytes().strip(b'"'))
+
+
+def _note(key: str) -> None:
+    used.add(key)
+    _noted.get(set()).add(key)
+
+
+@contextlib.contextmanager
+def noting(keys: set[str]) -> Iterator[None]:
+    """Adds those of the entries that this thread uses meanwhile."""
+    token = _noted.set(keys)
+    try:
+        yield
+    finally:
+        _noted.reset(token)
+
+
 def load(key: str) -> bytes | None:
     """Returns None for an entry that is missing or damaged."""
-    try:
-        entry = _path(key).read_bytes()
-    except OSError:
-        return None
-    checksum, binary = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
-    return binary if checksum == _checksum(key, binary) else None
+    for entry in _copies(key):
+        checksum, binary = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+        if checksum == _checksum(key, binary):
+            _note(key)
+            return binary
+    return None
+
+
+def entries(keys: Iterable[str]) -> dict[str, bytes]:
+    return {key: binary for key in sorted(keys) if (binary := load(key))}
 
 
 def store(key: str, binary: bytes) -> None:
     """A cache that cannot be written costs time, not the result."""
+    _note(key)
     try:
         write_atomically(_path(key), _checksum(key, binary) + binary)
     except OSError as error:

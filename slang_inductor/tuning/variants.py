@@ -81,6 +81,10 @@ class Variant:
     def untuned(self) -> bool:
         return self.tunable and self.outcome is None
 
+    @property
+    def built(self) -> list[ScheduledKernel]:
+        return [*self._built.values()]
+
     def build(self, schedule: AnySchedule) -> ScheduledKernel:
         if (scheduled := self._built.get(schedule)) is None:
             scheduled = generate(
@@ -151,6 +155,10 @@ class Variants:
         others = variant.candidates() if with_candidates and variant.untuned else []
         everything = variant.scheduled, *map(variant.build, others)
         return [shader for each in everything for shader in each.shaders]
+
+    def shaders_so_far(self) -> list[Shader]:
+        built = (each for variant in self._variants.values() for each in variant.built)
+        return [*self.expected_shaders(), *(shader for each in built for shader in each.shaders)]
 
     def _for_batch(self, misaligned: frozenset[str]) -> ScheduledKernel:
         """One shader for all sizes of the batch, which takes as many launches as arguments fit."""

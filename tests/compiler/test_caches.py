@@ -1,11 +1,14 @@
 """The disk caches, and sharing them and the process with Inductor's own backend."""
 
 import json
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from support import CACHE_VARIABLES, assert_same, counting, present, run_python
+from torch.compiler._cache import CacheArtifactManager
 
 from slang_inductor.toolchain import cache
 
@@ -40,6 +43,56 @@ def test_a_second_process_compiles_nothing(target, tmp_path):
         first, rival = pool.map(run_script, [target] * 2, [tmp_path] * 2)
     assert first[0] + rival[0] >= len(first[2]) > 1
     assert run_script(target, tmp_path) == [0, 2, first[2]]
+
+
+CARRIED = """
+import torch
+
+def trained(x):
+    return x.softmax(1).cumsum(0) * 1.25
+
+def inferred(x):
+    return (x * x).sum(0) * 1.25
+
+if __name__ == "__main__":
+    import pathlib, sys, carried
+    from torch.compiler._cache import CacheArtifactManager
+
+    folder, target, device = pathlib.Path(__file__).parent, *sys.argv[1:]
+    x = torch.randn(9, 40, device=device, requires_grad=True)
+
+    def with_gradient(f):
+        return (y := f(x)), torch.autograd.grad(y, x, torch.ones_like(y).tril())
+
+    bundle = (folder / "bundle").read_bytes()
+    assert CacheArtifactManager.deserialize(bundle) and "slang_inductor" not in sys.modules
+    loaded = torch.compiler.load_compiled_function((folder / "function").open("rb"))
+    torch.testing.assert_close(with_gradient(loaded), with_gradient(trained))
+    torch.compiler.load_cache_artifacts(bundle)
+    compiled = torch.compile(carried.inferred, backend="slang", options={"target": target})
+    torch.testing.assert_close(compiled(x.detach()), inferred(x))
+    counters = sys.modules["slang_inductor"].counters()
+    print("compiled {kernels_compiled} and launched {launches}".format(**counters))
+"""
+
+
+@pytest.mark.dealt
+def test_what_torch_saves_carries_our_kernels(target, tmp_path, monkeypatch):
+    (script := tmp_path / "carried.py").write_text(CARRIED)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "carried", raising=False)
+    import carried
+
+    x = torch.randn(9, 40, device=target.device, requires_grad=True)
+    with CacheArtifactManager.with_fresh_cache():
+        target.run(carried.inferred, x.detach())
+        (tmp_path / "bundle").write_bytes(torch.compiler.save_cache_artifacts()[0])
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        function = target.compile(carried.trained).aot_compile(((x,), {}))
+    function.save_compiled_function(str(tmp_path / "function"))
+    empty = {name: str(tmp_path / name) for name in CACHE_VARIABLES}
+    output = run_python(str(script), target.name, target.device, **empty)
+    assert re.search("compiled 0 and launched [3-9]", output)
 
 
 def test_damaged_entries_are_rebuilt_and_targets_are_kept_apart(cpu, tmp_path):

@@ -49,6 +49,7 @@ def test_torch_calls_every_patch():
         x, y = torch.ones(9, 8, requires_grad=True), torch.ones(12, 8)
         with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
             loss(x, y).sum().backward()
+        torch.compiler.save_cache_artifacts()
         print("Unused:", *sorted(target.partition(":")[2] for target, _ in unused))
     """
     printed = run_python("-c", script, TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")

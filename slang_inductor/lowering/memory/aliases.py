@@ -7,7 +7,7 @@ training, a piece that `chunk` or `split` cuts from a written argument comes bac
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,8 @@ from torch.utils._sympy.printers import PythonPrinter
 class ArgumentView:
     result: int
     argument: int
-    geometry: Callable[..., tuple[int, ...]]
-    """From the graph's arguments to the offset from this argument's own, and then the strides."""
+    geometry: str
+    """A lambda, from the graph's arguments to the offset from this one's own, and the strides."""
 
 
 def _is_plain(example: Any) -> bool:
@@ -51,29 +51,28 @@ def _views(graph: GraphModule) -> Iterator[ArgumentView]:
         numbers = [sympy.sympify(each) for each in (offset, *result.stride())]
         if all(each.free_symbols <= symbols.keys() for each in numbers):
             texts = (PythonPrinter().doprint(each.xreplace(symbols)) for each in numbers)
-            code = f"lambda args: ({', '.join(texts)},)"
-            geometry = eval(code, {"math": math, "torch": torch})
-            yield ArgumentView(at, owners[key], geometry)
+            yield ArgumentView(at, owners[key], f"lambda args: ({', '.join(texts)},)")
 
 
-def corrector(graph: GraphModule) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Reads Dynamo's graph before Inductor changes it. Returns a decorator for the compiled one."""
-    views = [*_views(graph)]
+def views_of(graph: GraphModule) -> list[ArgumentView]:
+    """Of Dynamo's graph, before Inductor changes it."""
+    return [*_views(graph)]
 
-    def decorate(compiled: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(compiled)
-        def call(*args: Any) -> list[Any]:
-            results = [*compiled(*args)]
-            for view in views:
-                given, base = results[view.result], args[view.argument]
-                offset, *strides = view.geometry(args)
-                offset += base.storage_offset()
-                is_misplaced = given.storage_offset() != offset or [*given.stride()] != strides
-                if is_misplaced or given.untyped_storage() is not base.untyped_storage():
-                    base = base if given.requires_grad else base.detach()
-                    results[view.result] = base.as_strided(given.shape, strides, offset)
-            return results
 
-        return call if views else compiled
+def corrected(compiled: Callable[..., Any], views: Sequence[ArgumentView]) -> Callable[..., Any]:
+    geometries = [eval(each.geometry, {"math": math, "torch": torch}) for each in views]
 
-    return decorate
+    @functools.wraps(compiled)
+    def call(*args: Any) -> list[Any]:
+        results = [*compiled(*args)]
+        for view, geometry in zip(views, geometries, strict=True):
+            given, base = results[view.result], args[view.argument]
+            offset, *strides = geometry(args)
+            offset += base.storage_offset()
+            is_misplaced = given.storage_offset() != offset or [*given.stride()] != strides
+            if is_misplaced or given.untyped_storage() is not base.untyped_storage():
+                base = base if given.requires_grad else base.detach()
+                results[view.result] = base.as_strided(given.shape, strides, offset)
+        return results
+
+    return call if views else compiled

@@ -40,6 +40,7 @@ def failures(device: PlannedDevice, probe: Callable[[PlannedDevice], list[str]])
 def establish(device: PlannedDevice) -> None:
     """Redescribes the device until it passes every probe. That is remembered for its driver."""
     key = device.toolchain.key(cache.package_digest(), device.name, device.description)
+    device.cache_keys[None] = {key}
     if remembered := cache.load(key):
         device.redescribe(saving.loads(remembered.decode(), Description))
         return
