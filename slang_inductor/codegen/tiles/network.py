@@ -20,7 +20,8 @@ WIDEST = 128
 STRETCH = 128
 """A group's rows are a multiple of this, whatever its tiles. So all tiles give it the same rows."""
 
-_SPARE_REGISTERS = 24
+# A thread's registers beside its sums and operands. AMD's and Intel's compilers take more.
+_SPARE, _LEAN_SPARE = 24, 56
 _MOST_TOGETHER = 4
 _RESERVED_BYTES = 1024  # for each group
 _BUSY_THREADS = 256
@@ -127,7 +128,8 @@ class Network:
         columns = waiting * self.dtype.itemsize // 4 + working
         sums = (columns // unit.n + kept) * unit.sum_registers
         operands = self.pieces(tiles) * unit.m * unit.k // unit.team
-        return sums + (operands if tiles.cooperative else 32) + _SPARE_REGISTERS
+        spare = _LEAN_SPARE if self.device.heuristics.tiles.lean else _SPARE
+        return sums + (operands if tiles.cooperative else 2 * unit.operand_registers) + spare
 
     def together(self, tiles: Tiles) -> int:
         """How many groups fit on a processor at once. It is zero if the tiles are too large."""
