@@ -11,7 +11,7 @@ from slang_inductor.codegen.printing.printer import print_shader
 from slang_inductor.codegen.schedules import heuristics, shrinking
 from slang_inductor.codegen.schedules import thin as thin_schedules
 from slang_inductor.codegen.schedules.geometry import RowGeometry
-from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule
+from slang_inductor.codegen.schedules.schedule import IllegalSchedule, Schedule, adds_apart
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.codegen.sorting import schedule as sorting
 from slang_inductor.codegen.sorting.printer import SortPrinter
@@ -138,7 +138,8 @@ def _generate(
     batch: int,
 ) -> ScheduledKernel:
     def in_rows(piece: Kernel, rows: Schedule) -> RowGeometry:
-        spread = rows.chained or not kernel.reduced
+        walks = device.serial and rows.lanes_along == "x" and adds_apart(piece, "x")
+        spread = rows.chained or not (kernel.reduced or walks)
         return RowGeometry(piece, sizes, device, misaligned, rows, spread, batch)
 
     if isinstance(schedule, Tiles):

@@ -188,6 +188,9 @@ public struct Buffer<E : IElement, let Constant : bool>
         else writeSmall<E.BYTES>(index * E.BYTES, uint(E.encode(value)));
     }
 
+    // For an element that no other thread touches.
+    public void add(int64_t index, E.Value value) { store(index, E.add(load(index), value)); }
+
     // For a byte at a scattered place, which a GPU takes far longer to write than to read.
     public void storeIfNew(int64_t index, E.Value value)
     {

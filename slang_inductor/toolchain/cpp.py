@@ -54,15 +54,17 @@ def _check_stack(reports: Iterable[Path], limit: int) -> None:
 
 def _workarounds(macros: str) -> tuple[str, ...]:
     """GCC before 11.4, and 12 before 12.3, adds up integers wrongly once it has unrolled the loop
-    over lanes (its bug 107212).
+    over lanes (its bug 107212). Any GCC may jam two such loops into one that it cannot vectorise.
     """
     version = tuple(
         int(number)
         for macro in ("__GNUC__", "__GNUC_MINOR__")
         for number in re.findall(rf"#define {macro} (\d+)", macros)
     )
-    affected = "__clang__" not in macros and (version < (11, 4) or (12, 0) <= version < (12, 3))
-    return ("-fdisable-tree-cunrolli",) if affected else ()
+    if "__clang__" in macros:
+        return ()
+    affected = version < (11, 4) or (12, 0) <= version < (12, 3)
+    return "-fno-loop-unroll-and-jam", *(["-fdisable-tree-cunrolli"] if affected else [])
 
 
 class CppToolchain(Toolchain):

@@ -134,3 +134,16 @@ def test_crowded_sums_of_16_bits_are_rounded_once(target):
     args = torch.zeros(3).bfloat16(), torch.arange(1536) % 3, torch.ones(1536).bfloat16()
     found = target.run(lambda x, at, terms: x.index_put([at], terms, True), *target.copy(args))
     assert found.tolist() == [512] * 3
+
+
+@pytest.mark.parametrize(
+    ("add", "is_atomic"),
+    [
+        (lambda table, at, rows: table.index_add(0, at, rows), False),
+        (lambda table, at, rows: table.scatter_add(1, at[:, None].expand(-1, 70)[:9], rows), True),
+    ],
+    ids=["rows", "within rows"],
+)
+def test_the_cpu_adds_to_its_own_columns_without_atomics(cpu, add, is_atomic):
+    report = cpu.check(add, whole(9, 70), torch.arange(600) % 9, whole(600, 70))
+    assert any("atomicAdd" in kernel.source for kernel in report.kernels) == is_atomic

@@ -200,6 +200,15 @@ class BodyPrinter(Generic[_Geometry]):
             names[at] = name + cursor.at_step + ("[lane]" if by_lane else self._pick(at, form))
         return names
 
+    def print_turned(self, cursor: Cursor, at: int) -> None:
+        """Loads with the steps innermost, so that each lane is done with a line of the cache before
+        the next lane's can evict it.
+        """
+        own = self.declare(cursor, [at])
+        with self.lane_loop(cursor), self.step_loop(cursor):
+            self.out.line(f"{own[at]} = {self._value(at, cursor.names, cursor.lanes)};")
+        cursor.names |= own
+
     def print(self, cursor: Cursor, wanted: Wanted) -> None:
         """Within the loop over steps, it prints what all lanes share, and the wide loads; then the
         loop over lanes; and then the wide stores, whose lanes that loop has gathered.
@@ -309,7 +318,7 @@ class BodyPrinter(Generic[_Geometry]):
         value, count = self.kernel.values[at], cursor.lanes.count
         if isinstance(value, Load):
             method = f"loadWide<{count * value.span}>"
-            return self._load(value, method, self.index(value.index, names), names)
+            return self._load(value, method, names)
         assert isinstance(value, Apply)
         seed, position = value.operands
         self.out.modules.add("random")
@@ -321,8 +330,8 @@ class BodyPrinter(Generic[_Geometry]):
                 return convert(self.index(index, names, lanes), self.index_dtype, dtype)
             case IsNegative(index):
                 return f"{self.index(index, names, lanes)} < 0"
-            case Load(_, _, index):
-                return self._load(value, "load", self.index(index, names, lanes), names)
+            case Load():
+                return self._load(value, "load", names, lanes)
             case Apply(_, "element" | "word" as op, [packet, place]):
                 load = self.kernel.values[packet]
                 assert isinstance(load, Load)
@@ -339,9 +348,18 @@ class BodyPrinter(Generic[_Geometry]):
             case _:
                 raise AssertionError(f"{value} should have been named before its use")
 
-    def _load(self, load: Load, method: str, index: str, names: dict[int, str]) -> str:
+    def _load(
+        self, load: Load, method: str, names: dict[int, str], lanes: Lanes | None = None
+    ) -> str:
         mask = "" if load.mask is None else f", {names[load.mask]}"
-        return f"args.{load.buffer}.{method}({index}{mask})"
+        return f"args.{load.buffer}.{method}({self._place(load.index, names, lanes)}{mask})"
+
+    def _place(self, index: Index, names: dict[int, str], lanes: Lanes | None) -> str:
+        """SPIR-V's sums may wrap, so an instruction takes only an offset added in 64 bits."""
+        offset = sum(number for atoms, number in index.terms if not atoms)
+        if self.geometry.is_thin and offset > 0 and index.constant is None:
+            return f"int64_t({self.index(index - offset, names, lanes)}) + {offset}"
+        return self.index(index, names, lanes)
 
     def _stored(self, store: Store, names: dict[int, str]) -> str:
         dtype = dtype_of(self.kernel.values[store.value])
@@ -364,6 +382,7 @@ class BodyPrinter(Generic[_Geometry]):
         # A bool often has its value already.
         is_scattered_bool = effect.dtype is DType.BOOL and bool(effect.index.computed())
         method = "storeIfNew" if is_scattered_bool and not self.geometry.device.serial else "store"
-        method = "atomicAdd" if effect.atomic else method
+        if effect.atomic:
+            method = "add" if self.geometry.owns_columns else "atomicAdd"
         arguments = f"{self.index(effect.index, names, lanes)}, {self._stored(effect, names)}"
         self._masked(effect, names, f"args.{effect.buffer}.{method}({arguments});")

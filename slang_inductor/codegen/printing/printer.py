@@ -39,7 +39,9 @@ class _ShaderPrinter:
         self.body = body = BodyPrinter(self.out, geometry)
         self.grid = grid = GridPrinter(self.out, body, geometry)
         self.scans, self.columns = folds.Scans(body, grid), folds.ColumnSums(body, grid)
-        self.in_registers = geometry.single_iteration and not geometry.device.serial
+        self.in_registers = geometry.single_iteration and (
+            not geometry.device.serial or self.schedule.steps > 1
+        )
         row_lanes = geometry.lanes if grid.by_column else geometry.one_lane
         self.row = Cursor(row_lanes, body.free_names(), live_lanes=grid.live_columns)
         self.cursors = grid.cursors()
@@ -231,9 +233,12 @@ class _ShaderPrinter:
 
     def print_fetch(self, cursor: Cursor, wanted: Wanted, later: Sequence[int]) -> None:
         """Starts the loads of all steps before any is used. On a GPU that hides their latency."""
-        if self.geometry.device.serial:
-            return
         kernel = self.kernel
+        if self.geometry.device.serial:
+            for at in kernel.closure(wanted.roots(), known=cursor.names):
+                if isinstance(load := kernel.values[at], Load) and self.geometry.is_turned(load):
+                    self.body.print_turned(cursor, at)
+            return
         unavailable = {at for at in (*kernel.reductions, *kernel.scans) if at not in cursor.names}
         # A thin product has too few iterations to hide even the cache's latency.
         takes_all = self.geometry.x_size.constant == 1 or self.schedule.outputs

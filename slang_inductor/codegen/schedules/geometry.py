@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from slang_inductor.codegen.schedules.lanes import Lanes
-from slang_inductor.codegen.schedules.schedule import Schedule
+from slang_inductor.codegen.schedules.schedule import Schedule, adds_apart
 from slang_inductor.description import Description
 from slang_inductor.ir import DType, Facts, Index, Kernel, Load, Range, Scope, Store, range_of
 from slang_inductor.ir.index import call, product
@@ -36,6 +36,16 @@ class Geometry(abc.ABC):
 
     def _indices(self) -> Iterable[Index]:
         return self.kernel.indices()
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether it is a product with a few rows, whose every instruction counts."""
+        return False
+
+    @property
+    def owns_columns(self) -> bool:
+        """Whether no two groups add to one element, so that no sum need be atomic."""
+        return False
 
     def divides(self, divisor: int, index: Index) -> bool:
         return range_of(index, self.facts).divisor % divisor == 0
@@ -67,6 +77,15 @@ class RowGeometry(Geometry):
     """If the shader serves several launches at once, how many at most."""
     exchange_bytes: int = 8192
     """The shared memory for the states that pass behind one barrier. A tile may take twice that."""
+
+    @property
+    def is_thin(self) -> bool:
+        return bool(self.schedule.outputs)
+
+    @property
+    def owns_columns(self) -> bool:
+        is_alone = self.device.serial and not self.spread and len(self.kernel.parallel) == 1
+        return is_alone and adds_apart(self.kernel, "x")
 
     @property
     def x_size(self) -> Index:
@@ -165,6 +184,12 @@ class RowGeometry(Geometry):
         stores = any(isinstance(e, Store) and e.scope is Scope.ELEMENT for e in kernel.effects)
         spans = range_of(first.index, self.facts).high + 1 >= points
         return stores and spans and self.is_wide(first, self.lanes)
+
+    def is_turned(self, load: Load) -> bool:
+        """Whether plain loops should follow a load along their steps, and not along their lanes."""
+        if self.schedule.lanes_along == "r" or self.schedule.steps == 1 or [*load.inputs()]:
+            return False
+        return self._step_lanes.step(load.index) == 1 and self.lanes.step(load.index) not in (0, 1)
 
     def is_transposed(self, load: Load) -> bool:
         """Whether a load is wide along a thread's steps, not along its lanes."""

@@ -1,12 +1,19 @@
 """Picks a schedule from how a kernel moves through memory. Nothing is timed."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from slang_inductor.codegen.counts import ceil_div, power_above, power_below, row_threads
 from slang_inductor.codegen.passes import rewrites
 from slang_inductor.codegen.schedules import ragged
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
-from slang_inductor.codegen.schedules.schedule import Schedule, can_chain, can_cluster, can_split
+from slang_inductor.codegen.schedules.schedule import (
+    Schedule,
+    adds_apart,
+    can_chain,
+    can_cluster,
+    can_split,
+)
 from slang_inductor.codegen.schedules.traffic import Traffic
 from slang_inductor.description import Description
 from slang_inductor.ir import Apply, Facts, Kernel, Load, Scope
@@ -27,6 +34,8 @@ _MANY_ATOMICS, _MANY_GATHERS, _NEAR = 4, 12, 8
 _LOOP_LANES = 1024
 _SUM_LANES = 32
 _ELEMENTS_IN_A_TASK = 32768
+_COLUMN_GROUPS = 8
+_LONGEST_HELD_ROW = 16384  # It lies on the stack.
 
 
 def choose(kernel: Kernel, sizes: Facts, device: Description, may_split: bool = True) -> Schedule:
@@ -48,8 +57,7 @@ def _clamp(number: int, least: int, most: int) -> int:
     return max(least, min(number, most))
 
 
-def _long_functions(kernel: Kernel) -> int:
-    names = _LONG_FUNCTIONS.split()
+def _calls(kernel: Kernel, names: Container[str]) -> int:
     return sum(isinstance(each, Apply) and each.op in names for each in kernel.values)
 
 
@@ -159,7 +167,7 @@ class _GpuChooser(_Chooser):
 
     def pointwise(self) -> Schedule:
         x_axes, r_axes = self.parallel[:0], self.parallel
-        if _long_functions(self.kernel) > _MOST_LONG_FUNCTIONS:
+        if _calls(self.kernel, _LONG_FUNCTIONS.split()) > _MOST_LONG_FUNCTIONS:
             return Schedule(x_axes, r_axes, r_threads=self.group)
         lanes, peeled = self.row_lanes(r_axes)
         if lanes < self.lanes and r_axes:
@@ -356,6 +364,10 @@ class _SerialChooser(_Chooser):
 
     def pointwise(self) -> Schedule:
         axes = self.parallel
+        if len(axes) > 1 and adds_apart(self.kernel, axes[-1]):
+            # A locked addition takes ten plain ones, so a group walks down its own columns.
+            share = max(self.traffic.extents[axes[-1]] // _COLUMN_GROUPS, _SUM_LANES)
+            return Schedule(axes[-1:], axes[:-1], "x", self.lanes_within(axes[-1:], share))
         inner = 1 if axes and self.traffic.extents[axes[-1]] >= 4 else len(axes)
         x_axes, r_axes = axes[: len(axes) - inner], axes[len(axes) - inner :]
         return Schedule(x_axes, r_axes, "r", min(_LOOP_LANES, self.traffic.extent(r_axes)))
@@ -364,7 +376,7 @@ class _SerialChooser(_Chooser):
         if not (crossing := self.crossing_axes()):
             return None
         x_axes = self.without(*crossing)
-        return Schedule(x_axes, crossing[1:], "x", self.lanes_within(x_axes, 32), steps=16)
+        return Schedule(x_axes, crossing[1:], "x", self.lanes_within(x_axes, 32), steps=32)
 
     def part(self, groups: int, serial_limit: int, multiple: int) -> int | None:
         """Splits to give every core work, and to keep rounding error down."""
@@ -379,7 +391,11 @@ class _SerialChooser(_Chooser):
         lanes = self.lanes_within(self.reduced, _SUM_LANES)
         serial_limit = _LONGEST_SERIAL_SUM * (2 if self.kernel.scans else lanes)
         part = self.part(self.row_count, serial_limit, lanes)
-        return Schedule(self.parallel, self.reduced, "r", lanes, part=part)
+        # Softmax takes half the time if it keeps its exponentials.
+        repeats = _passes(self.kernel) > 2 and _calls(self.kernel, ["exp"])
+        holds = repeats and not (part or self.kernel.scans) and self.row_size <= _LONGEST_HELD_ROW
+        steps = ceil_div(self.row_size, lanes) if holds else 1
+        return Schedule(self.parallel, self.reduced, "r", lanes, steps, part=part)
 
     def rows_and_columns(self) -> Schedule:
         lanes = self.lanes_within(self.reduced, _SUM_LANES)

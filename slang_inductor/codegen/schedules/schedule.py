@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from slang_inductor.description import Description
-from slang_inductor.ir import Kernel
+from slang_inductor.ir import Kernel, Store
 
 
 class IllegalSchedule(ValueError):
@@ -165,3 +165,17 @@ def can_chain(kernel: Kernel, device: Description) -> bool:
     """A state travels as words, so it may have no padding."""
     unpadded = (len({max(d.itemsize, 4) for d in s.dtypes}) == 1 for s in kernel.scans.values())
     return device.forward_progress and bool(kernel.scans) and can_split(kernel) and all(unpadded)
+
+
+def adds_apart(kernel: Kernel, axis: str) -> bool:
+    """Whether it has one store, which adds to other elements at each point of the axis.
+
+    The gradient of an embedding does, along the table's columns.
+    """
+    stores = [effect for effect in kernel.effects if isinstance(effect, Store)]
+    size = next((each.size.constant for each in kernel.axes if each.name == axis), None)
+    if len(stores) != 1 or not (stores[0].atomic and size):
+        return False
+    row = stores[0].index - axis
+    follows = row.names().union(*(kernel.dependence[at] for at in row.computed()))
+    return axis not in follows and all(number % size == 0 for _, number in row.terms)
