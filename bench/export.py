@@ -7,7 +7,8 @@ with eager's on the CPU. Then, one at a time:
   first   from the start of the C program to its end, after one result, with a warm driver cache
   load    from the end of `import torch` until `load_exported` returns, with warm caches
 
-A model that generates is timed on single tokens. The weights are seeded, unless `--published`.
+A length that is dynamic in the export is so for torch.compile too. A model that generates is timed
+on single tokens. The weights are seeded, unless `--published`.
 """
 
 import argparse
@@ -95,7 +96,9 @@ def _compile(name: str, published: bool) -> None:
     _arguments[:] = [
         (x[:, :1] if case.generates else x).contiguous().to(device) for x in case.calls[0]
     ]
-    model = torch.compile(case.model.to(device), backend="slang", dynamic=False, fullgraph=True)
+    for each in _arguments if case.dynamic_shapes and not case.generates else ():
+        torch._dynamo.mark_dynamic(each, 1)
+    model = torch.compile(case.model.to(device), backend="slang", fullgraph=True)
     _models["torch.compile"] = model
     model(*_arguments)
 
