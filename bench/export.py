@@ -50,10 +50,12 @@ def _write(file: Path, tensor: torch.Tensor) -> Path:
 
 
 @torch.no_grad()
-def prepare(case: Exportable, place: Path) -> list[list[str]]:
+def prepare(case: Exportable, place: Path, families: Any = None) -> list[list[str]]:
     """Exports to `place`/model. Returns the runner's arguments for each call, and keeps eager's."""
     place.mkdir(exist_ok=True)
-    si.export(case.model, case.calls[0], place / "model", case.dynamic_shapes)
+    si.export(
+        case.model, case.calls[0], place / "model", case.dynamic_shapes, {"families": families}
+    )
     calls, runs, expected = [*case.calls], list[list[str]](), {}
     for at, call in enumerate(calls):
         results = pytree.tree_leaves(case.model(*call))
@@ -82,11 +84,11 @@ def _output(*command: Any, **variables: str) -> str:
     return subprocess.check_output([*map(str, command)], env=os.environ | variables, text=True)
 
 
-def _export(name: str, published: bool, place: Path) -> tuple[list[list[str]], float]:
+def _export(name: str, flags: argparse.Namespace, place: Path) -> tuple[list[list[str]], float]:
     os.environ.update(VK_DRIVER_FILES="/no/driver.json", CUDA_VISIBLE_DEVICES="")
     torch.manual_seed(0)
-    case, start = MODELS[name](published), time.perf_counter()
-    return prepare(case, place), time.perf_counter() - start
+    case, start = MODELS[name](flags.published), time.perf_counter()
+    return prepare(case, place, flags.families), time.perf_counter() - start
 
 
 @torch.no_grad()
@@ -124,12 +126,12 @@ def _milliseconds(which: str, count: int) -> float:
 class _Trial:
     """Making one does all that is not timed, which several can do at once."""
 
-    def __init__(self, name: str, published: bool, place: Path) -> None:
+    def __init__(self, name: str, flags: argparse.Namespace, place: Path) -> None:
         spawn, self._name, self._place = multiprocessing.get_context("spawn"), name, place
         self._python, folder = ProcessPoolExecutor(1, spawn), place / "model"
-        compiled = self._python.submit(_compile, name, published)
+        compiled = self._python.submit(_compile, name, flags.published)
         with ProcessPoolExecutor(1, spawn) as exporter:
-            self._runs, seconds = exporter.submit(_export, name, published, place).result()
+            self._runs, seconds = exporter.submit(_export, name, flags, place).result()
         loaded = self._python.submit(_load, folder)
         _output("cc", *folder.glob("*.c"), "-lvulkan", "-lm", "-o", place / "run")
         sizes = [each.stat().st_size for each in (folder / "kernels").iterdir()]
@@ -142,7 +144,8 @@ class _Trial:
         for family, listing in self._titles.items():
             self._from_c(family, *(word for run in self._runs for word in run))
             print(f"{name}: {listing.splitlines()[0]} err by {worst_error(place):.1e}")
-        compiled.result(), loaded.result()
+        for each in (compiled, loaded):
+            each.result()
 
     def _from_c(self, family: str, *arguments: Any) -> str:
         """Processes that run at once must not share the driver's cache."""
@@ -151,22 +154,23 @@ class _Trial:
         command = self._place / "run", self._place / "model", *flags, *arguments
         return _output(*command, XDG_CACHE_HOME=str(cache))
 
-    def measure(self, count: int) -> None:
-        print(self._name)
+    def time_c(self, family: str, count: int) -> None:
         timed = self._runs[1 if self._name == "distilgpt2" else 0]
-        for family, listing in self._titles.items():
-            lines = self._from_c(family, *["--time", count, *timed] * _ROUNDS).splitlines()
-            run = statistics.median(float(each.split()[0]) for each in lines)
-            start = time.perf_counter()
-            self._from_c(family, *self._runs[0])
-            first = time.perf_counter() - start
-            print(f"  C, {listing.split()[0]}: run {run:.3f} ms, first {first:.2f} s")
+        lines = self._from_c(family, *["--time", count, *timed] * _ROUNDS).splitlines()
+        run = statistics.median(float(each.split()[0]) for each in lines)
+        start = time.perf_counter()
+        self._from_c(family, *self._runs[0])
+        first, title = time.perf_counter() - start, self._titles[family].split()[0]
+        print(f"{self._name}: C, {title}: run {run:.3f} ms, first {first:.2f} s")
+
+    def time_python(self, count: int) -> None:
         for which in ("torch.compile", "load_exported"):
-            print(
-                f"  {which}: run {self._python.submit(_milliseconds, which, count).result():.3f} ms"
-            )
-        print(f"  load {float(_output(sys.executable, '-c', _LOAD, self._place / 'model')):.2f} s")
-        self._python.shutdown()
+            run = self._python.submit(_milliseconds, which, count).result()
+            print(f"{self._name}: {which}: run {run:.3f} ms")
+
+    def time_loading(self) -> None:
+        seconds = float(_output(sys.executable, "-c", _LOAD, self._place / "model"))
+        print(f"{self._name}: load {seconds:.2f} s")
 
 
 def main() -> None:
@@ -175,13 +179,21 @@ def main() -> None:
     )
     parser.add_argument("models", nargs="*", default=[*MODELS], help=", ".join(MODELS))
     parser.add_argument("--published", action="store_true", help="download the weights")
+    parser.add_argument("--families", nargs="+", help="to export, with portable; default: all")
     parser.add_argument("--count", type=int, default=40, help=f"runs in each of {_ROUNDS} rounds")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         with ThreadPoolExecutor() as pool:
-            trials = [pool.submit(_Trial, x, flags.published, Path(root, x)) for x in flags.models]
-        for trial in sorted(trials, key=lambda each: each.exception() is not None):
-            trial.result().measure(flags.count)
+            made = [pool.submit(_Trial, name, flags, Path(root, name)) for name in flags.models]
+        trials = [each.result() for each in made if not each.exception()]
+        for trial in trials:
+            trial.time_c("best", flags.count)
+            trial.time_python(flags.count)
+        for trial in trials:
+            trial.time_loading()
+            trial.time_c("portable", flags.count)
+        for each in made:
+            each.result()
 
 
 if __name__ == "__main__":

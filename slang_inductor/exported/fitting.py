@@ -1,10 +1,13 @@
 """Which of a plan's families a Vulkan device can run. `runner/si_device.c` asks the same."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slang_inductor.errors import TargetError
 from slang_inductor.runtime.vulkan.device import VulkanDevice
+
+_OLDEST_LAVAPIPE = 25
 
 
 def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
@@ -20,7 +23,6 @@ def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
     offered = {*hardware.features, *hardware.subgroup_operations}
     offered |= {f"shaderSignedZeroInfNanPreserveFloat{n}" for n in described.preserves_specials}
     lacking = [name for name in family["needs"] if name not in offered]
-    # The description has no subgroups and no matrices that failed their probes.
     if family["subgroup"] not in (0, described.subgroup_size):
         lacking.append(f"subgroups of {family['subgroup']}")
     if family["threads"] > (
@@ -34,6 +36,12 @@ def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
 
 
 def family_for(device: VulkanDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    old = re.match(r"llvmpipe (Mesa (\d+)\S*)", device.hardware.driver)
+    if old and int(old[2]) < _OLDEST_LAVAPIPE:
+        raise TargetError(
+            f"Lavapipe of {old[1]} may stop loops after 65,535 iterations, and would then give "
+            f"wrong results. Install that of Mesa {_OLDEST_LAVAPIPE} or newer."
+        )
     for family in families:
         if not _lacking(family, device):
             return family

@@ -14,10 +14,9 @@ from slang_inductor.errors import ProgramError
 from slang_inductor.exported import calls, files, fitting, numbers, trees
 from slang_inductor.exported.sequences import Recorded, Sequencer
 from slang_inductor.options import parse
-from slang_inductor.runtime.devices import open_device
 from slang_inductor.runtime.planned.memory import Allocation
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.runtime.vulkan.device import VulkanDevice
+from slang_inductor.runtime.vulkan.device import VulkanDevice, open_unprobed
 
 _REMEMBERED_SIZES = 64
 
@@ -47,7 +46,7 @@ def load_exported(folder: str | os.PathLike[str]) -> "ExportedModel":
 
 def _device() -> VulkanDevice:
     choice = parse(None, {"target": "vulkan"}, ())[0].vulkan_device
-    device = streamed.opened[0].planned if streamed.opened else open_device("vulkan", None, choice)
+    device = streamed.opened[0].planned if streamed.opened else open_unprobed(choice)
     assert isinstance(device, VulkanDevice)
     return device
 
@@ -58,7 +57,8 @@ class ExportedModel:
     def __init__(
         self, vulkan: VulkanDevice, plan: files.Plan, contents: Mapping[str, np.ndarray]
     ) -> None:
-        self._plan, self._buffers, self._device = plan, plan["buffers"], streamed.over(vulkan)
+        self._plan, self._buffers, self._device = plan, plan["buffers"], vulkan
+        self._stream, self._memory = streamed.stream_on(vulkan)
         self._family = fitting.family_for(vulkan, plan["families"])
         self._lasting = {
             at: self._filled(each, contents)
@@ -82,7 +82,9 @@ class ExportedModel:
         positional, named = self._plan["call"]["arguments"]["tuple"]
         given = [*trees.matched(positional, args, "args"), *trees.matched(named, kwargs, "kwargs")]
         sized = self._at(calls.sizes_in(self._plan, given))
-        resident = streamed.DEVICE if self._device in streamed.opened else None
+        resident = (
+            streamed.DEVICE if any(x.planned is self._device for x in streamed.opened) else None
+        )
         calls.check(self._plan, given, sized.values, sized.shapes, resident)
         tensors = {leaf["buffer"]: each for leaf, each in given if "buffer" in leaf}
         is_on_the_cpu = all(each.is_cpu for each in tensors.values())
@@ -98,7 +100,7 @@ class ExportedModel:
         return trees.built(self._plan["call"]["results"], result)
 
     def _filled(self, buffer: Mapping[str, Any], contents: Mapping[str, np.ndarray]) -> Allocation:
-        room, stream = self._device.memory.allocate(buffer["bytes"]), self._device.stream
+        room, stream = self._memory.allocate(buffer["bytes"]), self._stream
         for start, offset, size in buffer.get("pieces", ()):
             piece = contents[buffer["file"]][start:][:size]
             if len(piece) != size or not 0 <= offset <= buffer["bytes"] - size:
@@ -123,13 +125,11 @@ class ExportedModel:
     def _launch(self, recorded: Recorded, addresses: dict[int, int]) -> None:
         addresses |= {at: each.address for at, each in self._lasting.items()}
         bases = [addresses.get(at, 0) for at in range(len(self._buffers))]
-        self._device.stream.replay(
-            recorded.commands, recorded.table.fill(bases, (), 0), recorded.work
-        )
+        self._stream.replay(recorded.commands, recorded.table.fill(bases, (), 0), recorded.work)
 
     def _rooms(self, sized: _Sized, *roles: str) -> dict[int, Allocation]:
         return {
-            at: self._device.memory.allocate(numbers.value(each["bytes"], sized.values))
+            at: self._memory.allocate(numbers.value(each["bytes"], sized.values))
             for at, each in enumerate(self._buffers)
             if each["role"] in roles
         }
@@ -156,7 +156,7 @@ class ExportedModel:
         return outputs
 
     def _from_the_cpu(self, tensors: _Tensors, sized: _Sized) -> _Tensors:
-        stream, rooms = self._device.stream, self._rooms(sized, "workspace", "input", "output")
+        stream, rooms = self._stream, self._rooms(sized, "workspace", "input", "output")
         inputs = {at: x.resolve_conj().resolve_neg().contiguous() for at, x in tensors.items()}
         for at, each in inputs.items():
             stream.upload(each.data_ptr(), rooms[at].block, rooms[at].part.start, each.nbytes)

@@ -58,7 +58,8 @@ class Sequencer:
             commands.append((command, value(each["work"])))
         bases, offsets = np.array(words, np.int64).reshape(-1, 2).T
         table = Table((), offsets.astype(np.uint64), bases.copy(), (), ())
-        joined = streamed.over(self._device).stream.joined(commands) if commands else []
+        stream, _ = streamed.stream_on(self._device)
+        joined = stream.joined(commands) if commands else []
         return Recorded(joined, table, sum(work for _, work in commands))
 
     def _build(self, at: int) -> Any:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -104,10 +103,16 @@ def write(
         subgroup = device.subgroup_size if is_whole else 0
         needs = _needs(shader, binary, subgroup)
         found[shader, device] = Binary(f"kernels/{name}.spv", subgroup, shared_bytes(binary), needs)
-    library = shutil.copytree(
-        slang.SHADERS, folder / "slang/library", copy_function=shutil.copyfile
-    )
-    for shader in {shader for shader, _ in distinct}:
-        for name, module in workspace.imported_by(shader.source).items():
-            (library / name).write_bytes(module.text.encode())
+    _write_library(folder / "slang/library", {shader for shader, _ in distinct})
     return found
+
+
+def _write_library(folder: Path, shaders: Iterable[Shader]) -> None:
+    """Ours, and the users' modules that the shaders import."""
+    texts = {x.relative_to(slang.SHADERS): x.read_bytes() for x in slang.SHADERS.rglob("*.slang")}
+    for shader in shaders:
+        users = workspace.imported_by(shader.source)
+        texts |= {Path(name): file.text.encode() for name, file in users.items()}
+    for path, text in texts.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(text)

@@ -88,6 +88,7 @@ def capture(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Captured:
             raise ArgumentError(
                 "An ExportedProgram has its dynamic shapes already. Leave them out."
             )
+        _assume_again(model)
         return _captured(model)
     if not callable(model):
         raise ArgumentError(f"The model must be callable, and is a {type(model).__name__}.")
@@ -118,6 +119,15 @@ def capture(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Captured:
             raise refusals.error_for([*guessing.refused, refusals.of_tracing(error)]) from first
     captured.refused[:0] = guessing.refused or [refusals.of_tracing(first)]
     return captured
+
+
+def _assume_again(program: ExportedProgram) -> None:
+    """One that was saved and loaded has what tracing assumed only as a check of real inputs."""
+    examples = {x.name: x.meta.get("val") for x in program.graph.find_nodes(op="placeholder")}
+    specs = program.graph_signature.input_specs
+    inputs = [examples[each.arg.name] for each in specs if each.kind is InputKind.USER_INPUT]
+    if program._guards_code and (check := getattr(program.module(), "_guards_fn", None)):
+        check(*inputs)
 
 
 def _captured(program: ExportedProgram) -> Captured:

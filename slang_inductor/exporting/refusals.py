@@ -24,7 +24,7 @@ _SEEDS = re.compile(r"inductor_seeds|^aten\.randint\.low_out")
 _RANDOM = "random numbers need torch's generator. Call eval(), or pass them in"
 _RULE = "An exported model runs only kernels, whose sizes follow from those of its inputs."
 # The plan has these without ATen.
-_PLANNED = re.compile(r"slang_inductor\.|aten\.(view|as_strided|reshape|set_)\b")
+_PLANNED = re.compile(r"slang_inductor\.|aten\.(view|as_strided)\b")
 
 
 class Refusal(NamedTuple):

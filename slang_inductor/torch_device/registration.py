@@ -48,6 +48,6 @@ def _register(choice: str | None) -> None:
             "backward on CUDA tensors in this process.",
             stacklevel=3,
         )
-    opened = streamed.over(planned)
+    opened = streamed.StreamedDevice(planned)
     installation.install()
     streamed.opened.append(opened)

@@ -39,29 +39,27 @@ class Decoder(nn.Module):
         torch.manual_seed(0)
         self.embedding = nn.Embedding(20, 64)
         self.register_buffer("codes", torch.randint(256, (64, 32), dtype=torch.uint8))
-        self.register_buffer("cache", torch.zeros(1, 2, 16, 32))
+        self.register_buffer("cache", torch.zeros(16, 64))
         self.register_buffer("filled", torch.tensor(0))
 
     def forward(self, tokens):
         length = tokens.size(0)
         weight = (torch.stack([self.codes & 15, self.codes >> 4], -1).flatten(1) - 8.0) / 32
-        x = F.linear(self.embedding(tokens), weight).view(1, length, 2, 32).transpose(1, 2)
+        x = F.linear(self.embedding(tokens), weight)
         places = self.filled + torch.arange(length)
-        self.cache.index_copy_(2, places, x)
+        self.cache.index_copy_(0, places, x)
         self.filled += length
-        mask = torch.arange(16) <= places[:, None]
-        mixed = F.scaled_dot_product_attention(x, self.cache, self.cache, mask)
-        return {"last": mixed[0, :, -1] / length**0.5, "tokens": tokens}
+        return {"last": (self.cache * x[-1]).sum(1) / length**0.5, "tokens": tokens}
 
 
 def export_decoder(folder):
-    length = ({0: Dim("length", max=8)},)
+    length = ({0: Dim("length", max=4)},)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(physical, "listed", None)  # No device may be asked for.
-        si.export(Decoder(), (torch.arange(5),), folder, length, PORTABLE)
+        si.export(Decoder(), (torch.arange(3),), folder, length, PORTABLE)
 
 
-PIECES = [*(torch.arange(16) * 7 % 20).split([5, 1, 8, 2])]
+PIECES = [*(torch.arange(16) * 7 % 20).split([3, 1, 4, 2, 4, 2])]
 
 
 def test_a_decoder_keeps_its_cache_at_every_length(tmp_path):
@@ -193,6 +191,21 @@ def test_a_functional_program_with_odd_arguments_and_names(tmp_path):
             loaded(*arguments, step=step)
     assert f"result[{NAME!r}][0]: 72 bytes" in run(sanitized_runner(), tmp_path)
     assert (tmp_path / "weights.safetensors").stat().st_size < 500
+
+
+def test_a_saved_program_keeps_to_the_sizes_that_it_was_traced_for(tmp_path):
+    class Branching(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.size(0) % 3 == 0 else x - 1
+
+    program = torch.export.export(Branching(), (torch.ones(6),), dynamic_shapes=({0: Dim.AUTO},))
+    torch.export.save(program, tmp_path / "saved.pt2")
+    si.export(torch.export.load(tmp_path / "saved.pt2"), (), tmp_path, options=PORTABLE)
+    loaded, message = si.load_exported(tmp_path), "it was traced for Eq(Mod(x.shape[0], 3), 0)"
+    assert loaded(torch.ones(30_000)).eq(2).all()
+    with pytest.raises(si.SlangError, match=re.escape(message)):
+        loaded(torch.ones(7))
+    assert message in run(sanitized_runner(), tmp_path, "--sizes", 7, succeeds=False)
 
 
 def export_product(folder):

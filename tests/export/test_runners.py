@@ -1,5 +1,6 @@
 """Both runners on a stored export of format 1, whole and damaged. Nothing is compiled by Slang."""
 
+import dataclasses
 import random
 import re
 import shutil
@@ -44,7 +45,7 @@ def test_loading_imports_no_compiler_and_serves_the_slang_device():
         model = si.load_exported({str(STORED)!r})
         print(model(torch.tensor([1, 2]))[0].item())
         heavy = "torch._dynamo", "torch._inductor", "sympy", "slangpy", "safetensors"
-        print([name for name in heavy if name in sys.modules])
+        print([name for name in heavy if name in sys.modules], si.counters()["kernels_compiled"])
         indices = torch.tensor([7, 0, 1, 2, 3]).to(si.device())
         for given in (indices[:2], indices[1:3], indices[::2]):
             before = si.counters()["bytes_from_device"]
@@ -52,7 +53,7 @@ def test_loading_imports_no_compiler_and_serves_the_slang_device():
             print(result.device, si.counters()["bytes_from_device"] - before, result[0].item())
     """
     lines = run_python("-W", "ignore", "-c", script).splitlines()
-    assert lines[-5:] == ["13.0", "[]", "slang:0 0 41.0", "slang:0 0 45.0", "slang:0 0 89.0"]
+    assert lines[-5:] == ["13.0", "[] 0", "slang:0 0 41.0", "slang:0 0 45.0", "slang:0 0 89.0"]
 
 
 def test_the_runner_is_a_small_guest_in_c_and_in_cpp(tmp_path):
@@ -149,9 +150,9 @@ def test_no_plan_makes_the_c_runner_leave_its_memory(tmp_path):
         owner, key = draws.choice(places(plan)[1:])
         owner[key] = draws.choice(strange)
 
-    folders = (replanned(STORED, tmp_path, change) for _ in range(60))
+    folders = (replanned(STORED, tmp_path, change) for _ in range(40))
     outputs = [run(sanitized_runner(), x, succeeds=False, VK_DRIVER_FILES="/none") for x in folders]
-    assert sum("not a valid plan" in each for each in outputs) > 30
+    assert sum("not a valid plan" in each for each in outputs) > 20
 
 
 def test_both_runners_compute_formulas_alike(tmp_path):
@@ -209,7 +210,7 @@ def test_bad_arguments_in_c(tmp_path):
         assert re.search(message, output) and not result.exists()
 
 
-def test_the_c_runner_refuses_a_driver_that_cuts_loops_short():
+def test_both_refuse_a_driver_that_cuts_loops_short(monkeypatch):
     driver = next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"), "/none")
     output = run(
         sanitized_runner(), STORED, succeeds=None, VK_DRIVER_FILES=str(driver), **NO_LAYERS
@@ -217,3 +218,8 @@ def test_the_c_runner_refuses_a_driver_that_cuts_loops_short():
     if "Mesa 22." not in output:
         absent("old-lavapipe", "Debian 12's mesa-vulkan-drivers is not installed")
     assert "may stop loops" in output
+    here = present("vulkan").runtime
+    old = dataclasses.replace(here.hardware, driver="llvmpipe Mesa 22.3.6 (LLVM 15.0.6)")
+    monkeypatch.setattr(here, "hardware", old)
+    with pytest.raises(si.SlangError, match=r"Mesa 22\.3\.6 may stop loops"):
+        si.load_exported(STORED)

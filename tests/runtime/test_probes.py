@@ -81,6 +81,7 @@ def test_answers_are_remembered_for_the_driver(altered, monkeypatch):
     first = target.runtime
     monkeypatch.setattr(probes, "ALL", [lambda device: pytest.fail("It was probed again.")])
     monkeypatch.setattr(device, "_open", device._open.__wrapped__)
+    monkeypatch.setattr(device, "_created", device.VulkanDevice)
     open_device.cache_clear()
     assert target.runtime is not first
     assert "reorders_floats" in target.runtime.description.faults

@@ -24,13 +24,19 @@ DEVICE_TYPE = "slang"
 DEVICE = torch.device("privateuseone", 0)
 
 
+@functools.cache
+def stream_on(planned: PlannedDevice) -> tuple[LaunchStream, TensorMemory]:
+    """Exported models use these too, and need not wait until the device is torch's."""
+    stream = LaunchStream(planned)
+    return stream, TensorMemory(planned, stream, DEVICE)
+
+
 class StreamedDevice(DirectDevice):
-    def __init__(self, planned: PlannedDevice, torch_device: torch.device) -> None:
+    def __init__(self, planned: PlannedDevice) -> None:
         traits = dataclasses.replace(planned.description, owns_memory=False, shares_memory=True)
-        super().__init__(traits, torch_device)
+        super().__init__(traits, DEVICE)
         self.planned, self.name, self.workarounds = planned, planned.name, planned.workarounds
-        self.stream = LaunchStream(planned)
-        self.memory = TensorMemory(planned, self.stream, torch_device)
+        self.stream, self.memory = stream_on(planned)
         self._commands: dict[object, tuple[Command, struct.Struct]] = {}
 
     def start_loading(self, shaders: Iterable[Shader]) -> list[Future]:
@@ -96,12 +102,6 @@ def _command(
     status = dispatch.kernel, 8 * len(arguments.names("address"))
     checked = (status,) if dispatch.kernel.checks else ()
     return Command.single(pipeline, packing.size, grid, checked), packing
-
-
-@functools.cache
-def over(planned: PlannedDevice) -> StreamedDevice:
-    """Exported models use it too, and need not wait until it is torch's."""
-    return StreamedDevice(planned, DEVICE)
 
 
 opened: list[StreamedDevice] = []

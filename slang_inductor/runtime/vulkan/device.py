@@ -153,9 +153,18 @@ def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
         return _open(hardware, cuda_index)
 
 
+def open_unprobed(choice: str | None) -> VulkanDevice:
+    """For kernels that are compiled already, whatever the probes would find."""
+    with _opening:
+        return _created(physical.choose(physical.listed(), choice, None), None)
+
+
+_created = functools.cache(VulkanDevice)
+
+
 @functools.cache
 def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDevice:
-    device = VulkanDevice(hardware, cuda_index)
+    device = _created(hardware, cuda_index)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         trust.establish(device)
     device.trim()
