@@ -226,6 +226,20 @@ public struct Buffer<E : IElement, let Constant : bool>
         return packet;
     }
 
+    // The bits of N elements, whose address is only a multiple of a Piece's size. Those from `live`
+    // on are zero.
+    public uint4 loadInPieces<let N : int, let Piece : int>(int64_t index, int live)
+    {
+        const int WORDS = Packet<E, Piece>.WORDS;
+        var quad = uint4(0);
+        [unroll] for (int i = 0; i < N / Piece; i++)
+        {
+            let bits = loadWide<Piece>(index + i * Piece, i * Piece < live).bits(live - i * Piece);
+            [unroll] for (int word = 0; word < WORDS; word++) quad[i * WORDS + word] = bits[word];
+        }
+        return quad;
+    }
+
     public void storeWide<let N : int>(int64_t index, E.Value values[N])
     {
         let w = pack<E, N>(values).words;

@@ -238,6 +238,14 @@ def test_cuda_leaves_atens_fastest_attention_and_takes_the_rest(cuda):
     assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_rows_that_are_partly_aligned_load_in_pieces(vulkan, dtype):
+    """The NaN beside each row shares its last piece."""
+    a, b = torch.full((2, 24, 22), NAN, dtype=dtype)[..., :21].normal_()
+    [kernel] = check(vulkan, lambda a, b: a @ b.mT, a, b).kernels
+    assert kernel.source.count("loadInPieces") == 2
+
+
 def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan):
     def fn(x, right, left):
         x = x.tanh()

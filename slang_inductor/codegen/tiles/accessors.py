@@ -94,7 +94,8 @@ class Accessors:
         wide = geometry.is_wide(load, lanes)
         left = f"{body.index(geometry.size(position))} - {position}"
         live = None if geometry.is_multiple(position, count) else left
-        cursor = self.cursor(geometry.lanes(position, 1) if wide else lanes, (line, position))
+        piece = count if wide else self._piece(load, lanes)
+        cursor = self.cursor(geometry.lanes(position, 1) if piece > 1 else lanes, (line, position))
         cursor.live_lanes = live
 
         def fetch(names: dict[int, str]) -> None:
@@ -112,6 +113,9 @@ class Accessors:
             elif wide:
                 kept = f"int({live})" if live else ""
                 self.out.line(f"bits = args.{load.buffer}.loadWide<{count}>({where}).bits({kept});")
+            elif piece > 1:
+                method = f"loadInPieces<{count}, {piece}>"
+                self.out.line(f"bits = args.{load.buffer}.{method}({where}, int({live or count}));")
             else:
                 self.out.line(f"args.{load.buffer}.loadInto(bits, lane, {where});")
 
@@ -127,6 +131,12 @@ class Accessors:
                     self.out.line(
                         f"args.{load.buffer}.copyWide(place, {body.index(load.index)}, {kept});"
                     )
+
+    def _piece(self, load: Load, lanes: Lanes) -> int:
+        """How many neighbours one load takes, where lines are not aligned for all lanes."""
+        geometry, is_run = self.geometry, lanes.step(load.index) == 1 and not [*load.inputs()]
+        fewer = (geometry.lanes(lanes.coordinate, n) for n in (4, 2) if is_run and n < lanes.count)
+        return next((each.count for each in fewer if geometry.is_wide(load, each)), 1)
 
     def computed_matrix(self, name: str, at: int, line: str, position: str, count: int) -> None:
         """An `IMatrix` whose elements are a function of what it loads."""
