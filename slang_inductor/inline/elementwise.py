@@ -55,10 +55,6 @@ _OF_INTEGERS: dict[str, tuple[str, Callable[..., float], bool]] = {
 }
 _OPERATORS = {"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "div": "{0} / {1}"}
 _OPERATORS |= {"neg": "-{0}", "reciprocal": "1.0 / {0}"}
-_OPERATORS |= {
-    "floor_divide": "no_diff floor({0} / {1})",
-    "trunc_divide": "no_diff trunc({0} / {1})",
-}
 
 
 def _constant(term: Elements) -> float | None:
@@ -86,6 +82,8 @@ def arithmetic(name: str, at: Operation, *terms: Term) -> Elements:
         return _of_integers(at, name, *operands)
     elif name in _OPERATORS:
         return at.apply(_OPERATORS[name], "float", *operands)
+    elif name in ("floor_divide", "trunc_divide"):
+        return arithmetic(name.removesuffix("_divide"), at, arithmetic("div", at, *operands))
     elif name in _OF_FLOATS:
         return _function(at, _OF_FLOATS[name], *operands)
     raise NoSlang(f"there is no Slang for it on {at.results[0].dtype}")

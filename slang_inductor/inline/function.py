@@ -16,6 +16,7 @@ from slang_inductor.inline.text import FunctionText
 from slang_inductor.toolchain import isolation, slang
 
 _LONGEST_CONSTANT = 65_532  # One instruction of SPIR-V lists it.
+_CHECKED_ROWS = 64
 _CALLER = """
 RWStructuredBuffer<float> probe_;
 [shader("compute")] [numthreads(1, 1, 1)] void main_() {{
@@ -100,8 +101,8 @@ def _argument_name(model: Callable[..., Any]) -> str:
 def _check_independence(model: Callable[[Tensor], Tensor], batch: Tensor, sample: Tensor) -> None:
     if batch.shape == sample.shape:
         return
-    with torch.no_grad():
-        alone, together = model(sample.clone()).flatten(), model(batch.clone())
+    batch = batch[(slice(_CHECKED_ROWS),) * (batch.dim() - 1)]
+    alone, together = model(sample.clone()).detach().flatten(), model(batch.clone()).detach()
     rows = batch.shape[:-1].numel()
     if together.numel() != rows * len(alone):
         raise UnsupportedError(

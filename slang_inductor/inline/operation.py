@@ -77,6 +77,6 @@ class Operation:
         return Elementwise(
             *(spread[0].numel(), kind, self.provenance, hint or self.hint, tuple(flat)),
             template=template,
-            bound=min(bound, _INT32 - 1) if kind == "int" else bound,
+            bound=bound,
             needs_64_bits=is_large and not wraps,
         ).whole(*spread[0].shape)

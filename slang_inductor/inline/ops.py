@@ -17,13 +17,14 @@ from slang_inductor.inline.quantities import (
     Fixed,
     Folded,
     NoSlang,
+    Picked,
     assembled,
     concatenated,
     positions_of,
 )
 
-_BICUBIC, _NEAREST = 2, 1
-_PADDINGS = {1: "clampToEdge", 2: "reflect"}
+_NEAREST, _BICUBIC = 1, 2
+_BORDER, _REFLECTION = 1, 2
 
 
 def _as_weights(at: Operation, fixed: Elements, hint: str = "view") -> Elements:
@@ -88,7 +89,8 @@ def _reduce(name: str, at: Operation, x: Any, dims: Any = None, *_: Any, **__: A
     terms, size = at.term(x, at.kind), at.shape.numel()
     dims = [dims] if isinstance(dims, int) else [*(dims or range(terms.positions.dim()))]
     rows = terms.positions.movedim(dims, [*range(-len(dims), 0)]).reshape(size, -1)
-    bound = terms.of.bound * rows.size(1) if name == "sum" else min(terms.of.bound, 2**31) ** 2
+    bound, count = terms.of.bound, rows.size(1)
+    bound = bound * count if name == "sum" else min(bound, 2**31) ** min(count, 31)
     start, template = folds[name]
     own = size, at.kind, at.provenance, name, (Elements(terms.of, rows),)
     return Folded(*own, start=start, template=template, bound=bound).whole(*at.shape)
@@ -104,17 +106,13 @@ def _extreme(name: str, at: Operation, x: Tensor, *rest: Any) -> Any:
     values = _reduce(name, at, x, *rest)
     if not (rest and x.dim()):
         return (values, at.term(0, "long")) if rest else values
-    rows = at.read(x).moved(lambda positions: positions.movedim(rest[0], -1))
-    best, found = (
-        values.moved(lambda each: each.view(rows.positions.shape[:-1])),
-        at.term(0, "long"),
-    )
-    for number in reversed(range(x.size(rest[0]))):
-        is_best = at.apply(
-            "{0} == {1}", "bool", Elements(rows.of, rows.positions[..., number]), best
-        )
+    given, found = at.read(x), at.term(0, "long")
+    columns = given.positions.unbind(rest[0])
+    best = values.moved(lambda each: each.view_as(columns[0]))
+    for number, column in reversed([*enumerate(columns)]):
+        is_best = at.apply("{0} == {1}", "bool", Elements(given.of, column), best)
         choices = is_best, at.term(number, "long"), found
-        found = at.apply("select({0}, {1}, {2})", "long", *choices, bound=x.size(rest[0]))
+        found = at.apply("select({0}, {1}, {2})", "long", *choices, bound=len(columns))
     return values, found
 
 
@@ -167,13 +165,14 @@ def _look_up(
     if any(each.dtype is torch.bool for each in varying.values()):
         raise NoSlang("its shape would depend on the sample's values. Use torch.where")
     known = {dim: i.cpu() * (dim not in varying) for dim, i in indices.items()}
-    if not varying:
+    if not varying or x.numel() == 1:
         return source.moved(lambda positions: pick(positions, known))
 
     # Each varying index adds a multiple of its stride to where the element is at index zero.
-    if not source.is_whole:
-        source = _as_weights(at, source) if isinstance(source.of, Fixed) else source
-        source = source if source.is_whole else at.apply("{0}", source.of.kind, source)
+    if isinstance(source.of, Fixed):
+        source = _as_weights(at, source)
+    elif isinstance(source.of, Picked) or not source.is_whole:
+        source = at.apply("{0}", source.of.kind, source, bound=source.of.bound, wraps=True)
     layout = positions_of(*x.shape)
     place = at.fixed(start := pick(layout, known).int(), OFFSETS)
     for dim, index in varying.items():
@@ -222,11 +221,10 @@ def _grid_sample(
     (_, channels, *sides), axes = grid.shape, []
     for axis, side in enumerate(reversed(sides)):
         template = f"{'fromCorners' if aligns_corners else 'fromEdges'}({{0}}, {side})"
-        if padding in _PADDINGS:
-            margin = (
-                f", {0.0 if aligns_corners else 0.5}" if _PADDINGS[padding] == "reflect" else ""
-            )
-            template = f"{_PADDINGS[padding]}({template}, {side}{margin})"
+        if padding == _BORDER:
+            template = f"clampToEdge({template}, {side})"
+        elif padding == _REFLECTION:
+            template = f"reflect({template}, {side}, {0.0 if aligns_corners else 0.5})"
         template = f"no_diff rint({template})" if mode == _NEAREST else template
         along = Elements(places.of, places.positions[..., axis].flatten(1))
         axes.append(at.apply(template, "float", along, hint="xyz"[axis]))

@@ -73,6 +73,7 @@ class Quantity:
     serial: int = field(default_factory=itertools.count().__next__, init=False)
     bound: float = field(default=math.inf, kw_only=True)
     """On an integer's magnitude."""
+    needs_64_bits: bool = field(default=False, kw_only=True)
     has_slope: bool = field(default=True, kw_only=True)
     adapter: Adapter | None = field(default=None, kw_only=True)
     """Of the user's function that it calls, which lies in `{namespace}`."""
@@ -80,6 +81,8 @@ class Quantity:
     def __post_init__(self) -> None:
         inherits = any(each.of.has_slope for each in self.operands) or isinstance(self, Sample)
         self.has_slope &= inherits and self.kind == "float"
+        if self.kind == "int":
+            self.bound = min(self.bound, 2**31 - 1)
 
     def whole(self, *shape: int) -> Elements:
         return Elements(self, positions_of(self.size).view(shape))
@@ -128,7 +131,6 @@ class Fixed(Quantity):
 class Elementwise(Quantity):
     template: str
     """Slang for an element, from one of each operand: `{0} + {1}`. `{array}` is all the first."""
-    needs_64_bits: bool = False
 
 
 @dataclass(eq=False, kw_only=True)

@@ -158,6 +158,8 @@ class _Recorder(TorchDispatchMode):
         twin = getattr(twin, op._overloadname, None) if op.namespace == "aten" else None
         if torch.Tag.nondeterministic_seeded in op.tags:
             self._refuse_a_draw()
+            if isinstance(target, Tensor) and self.memory.is_own(target):
+                return op(*args, **kwargs)  # The run goes on with sensible numbers.
         elif twin is None or twin is op or not isinstance(target, Tensor):
             self.refuse(self._running[0], "it writes to an argument. Use its result")
         elif not self.memory.is_own(target):

@@ -69,7 +69,7 @@ def _bracketed(template: str, operands: Sequence[_Text]) -> tuple[list[str], str
 class Body:
     def __init__(self, argument: Sample, result: Elements, taken: Iterable[str]) -> None:
         self.quantities = [*result.of.ancestry()]
-        self._has_longs = any(getattr(each, "needs_64_bits", False) for each in self.quantities)
+        self._has_longs = any(each.needs_64_bits for each in self.quantities)
         self._reads = collections.defaultdict[Quantity, list[tuple[Quantity, Elements]]](list)
         for reader in self.quantities:
             for operand in reader.operands:
@@ -182,8 +182,6 @@ class Body:
 
     def _map(self, quantity: Elementwise, name: str) -> None:
         first, function = quantity.operands[0], quantity.template.removesuffix("({0})")
-        if "{array}" in quantity.template:
-            self._array(first, f"{name}_in")
         if quantity.size == 1:
             self._line(f"let {name} = {self._text(quantity.whole(), '').text};")
         elif function in _ACTIVATIONS.split() and self._is_array(first):
@@ -197,12 +195,8 @@ class Body:
         if fold.size == 1:
             self._line(f"{kind} {name} = {fold.start};")
         else:
-            starts = (
-                "{}"
-                if fold.start in ("0", "0.0")
-                else f"{{ {', '.join([fold.start] * fold.size)} }}"
-            )
-            self._line(f"{kind}[{fold.size}] {name} = {starts};")
+            listed = f" {', '.join([fold.start] * fold.size)} " if fold.hint != "sum" else ""
+            self._line(f"{kind}[{fold.size}] {name} = {{{listed}}};")
 
         def step(positions: Sequence[Tensor], counters: str) -> str:
             total = name if fold.size == 1 else f"{name}[{subscript(positions[0], counters)}]"
@@ -313,10 +307,8 @@ class Body:
             for x in of.operands
         ]
         kind = self.type_of(of.kind)
-        if of.template == "{0}" or (of.template, kind) == (
-            CAST,
-            self.type_of(of.operands[0].of.kind),
-        ):
+        is_idle = of.template == CAST and kind == self.type_of(of.operands[0].of.kind)
+        if is_idle or of.template == "{0}":
             return operands[0]
         texts, operator = _bracketed(of.template, operands)
         named = {"type": kind, "array": texts[0], "namespace": self._namespace(of)}

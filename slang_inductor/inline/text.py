@@ -42,7 +42,10 @@ def _heading(title: str) -> str:
 class FunctionText:
     def __init__(self, name: str, title: str, argument: Sample, result: Elements) -> None:
         self._name, self._title, self.buffer = name, title, f"{name}_weights"
-        taken = {name, self.buffer, "forward", "Weights", *re.findall(r"(\w+)[(<]", _helpers())}
+        # A table must not hide a function that a helper, or the user's code, calls.
+        codes = {each.adapter.sources.code for each in result.of.ancestry() if each.adapter}
+        called = re.findall(r"(\w+)[(<]", " ".join([_helpers(), *codes]))
+        taken = {name, self.buffer, "forward", "Weights", *called}
         self._body = body = Body(argument, result, taken)
         self._argument = body.names[argument]
         self._parameters = f"float[{argument.size}] {self._argument}"

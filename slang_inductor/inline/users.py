@@ -1,7 +1,6 @@
 """Calls of the user's own Slang functions, and the code that they bring into the file."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -53,6 +52,7 @@ def lower(at: Operation, *tensors: Tensor, **_: Any) -> list[Elements]:
         called = Called(
             1, "float", at.provenance, adapter.title, scalars, lines=lines, adapter=adapter
         )
+        called.needs_64_bits = any("64" in slot.numbers.scalar for slot in adapter.operands)
         rows.append([_picked(at, called, adapter, slot) for slot in adapter.results])
     return [concatenated([*each], at.provenance) for each in zip(*rows, strict=True)]
 
@@ -100,16 +100,13 @@ def _statements(adapter: Adapter) -> tuple[list[str], str]:
             lines.append(f"{name}{slot.leaf.path} = {_constructed(slot, scalars[slot])};")
     function = qualified(signature.call)
     if signature.usage.wrapped == "method":
-        method = re.findall(r"\w+(?:<.*>)?$", function.removeprefix(qualified(_owner(adapter))))[0]
+        owner = qualified(signature.parameters[0].type.name)
+        method = re.findall(r"\w+(?:<.*>)?$", function.removeprefix(owner))[0]
         function = f"{arguments.pop(0)}.{method}"
     elif not function.startswith("{namespace}"):
         function = f"{{namespace}}.{function}"
     mark = "" if _has_derivative(adapter) else "no_diff "
     return lines, f"{mark}{function}({', '.join(arguments)})"
-
-
-def _owner(adapter: Adapter) -> str:
-    return adapter.signature.parameters[0].type.name
 
 
 def _has_derivative(adapter: Adapter) -> bool:
@@ -145,12 +142,10 @@ def code_of_module(namespace: str, adapters: Iterable[Adapter]) -> str:
     text = excerpt(first.sources.as_one_text(dict(first.signature.usage.constants)), names)
     (repaired,) = editions.tailored([text], Outline([text]), names, "backward")
     if repaired != text:
-        library = (
-            (SHADERS / "users" / "loops.slang").read_text().partition("implementing users;")[2]
-        )
+        *_, library = (SHADERS / "users" / "loops.slang").read_text().partition("users;")
         repairs = excerpt(library.replace("public ", ""), words_of(repaired) - words_of(text))
         note = "// The rest keeps Slang from deriving the code above wrongly. It changes no value."
         text = f"{repaired}\n\n{note}\n\n{repairs}"
     macros = dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", text, re.MULTILINE))
     text += "".join(f"\n#undef {name}" for name in macros)
-    return f"namespace {namespace}\n{{\n\n{textwrap.dedent(text)}\n\n}}"
+    return f"namespace {namespace}\n{{\n\n{text}\n\n}}"

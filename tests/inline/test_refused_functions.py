@@ -29,7 +29,7 @@ def test_all_refusals_come_at_once_with_their_lines(path):
         def forward(self, x):
             self.calls.add_(1)
             x = self.drop(x.sort().values)
-            if x.sum() > 0:
+            if x.sum() >= 0:
                 x = x * x.tolist()[0][0]
             return x[x >= 0] + x.view(torch.int32).sum()
 
@@ -41,7 +41,7 @@ def test_all_refusals_come_at_once_with_their_lines(path):
         ("changes the model's state", "self.calls.add_(1)"),
         ("aten.sort.default: there is no Slang", "x = self.drop(x.sort().values)"),
         ("call model.eval()", "drop: Dropout(p=0.5"),
-        ("depend on the sample's values", "if x.sum() > 0:"),
+        ("depend on the sample's values", "if x.sum() >= 0:"),
         ("Tensor.tolist", "x = x * x.tolist()"),
         ("aten.index.Tensor: its shape would depend", "return x[x >= 0]"),
         ("another dtype", "return x[x >= 0]"),
