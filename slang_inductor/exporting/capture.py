@@ -2,7 +2,7 @@
 
 import copy
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,8 @@ import sympy
 import torch
 from torch._dynamo.exc import UserErrorType
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import GraphModule, Node
+from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
+from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 
 from slang_inductor.errors import ArgumentError, SlangError
@@ -20,6 +20,7 @@ from slang_inductor.exporting.refusals import Refusal
 
 aten = torch.ops.aten
 
+_DENSE: dict[str, Any] = {"memory_format": torch.contiguous_format}
 _CPU = torch.device("cpu")
 # Schedules need a bound, where the user has declared none.
 _LARGEST_SIZE = 1 << 20
@@ -98,10 +99,14 @@ def capture(model: Any, args: Sequence[Any], dynamic_shapes: Any) -> Captured:
         )
     model = getattr(model, "_orig_mod", model)  # It may be compiled.
     module = model if isinstance(model, torch.nn.Module) else _Calling(model)
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows tensors by identity.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, (*args,))
+    # A runner's inputs are dense and apart. Tracing would count on whatever the examples are.
+    dense = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(**_DENSE), (*args,))
 
     def traced() -> Captured:
         with torch.no_grad():
-            return _captured(torch.export.export(module, (*args,), dynamic_shapes=dynamic_shapes))
+            return _captured(torch.export.export(module, dense, dynamic_shapes=dynamic_shapes))
 
     try:
         return traced()
@@ -131,10 +136,8 @@ def _assume_again(program: ExportedProgram) -> None:
 
 
 def _captured(program: ExportedProgram) -> Captured:
-    refused, module = (
-        [*refusals.in_graph(program.graph_module)],
-        copy.deepcopy(program.graph_module),
-    )
+    refused = [*refusals.in_graph(program.graph_module)]
+    module = copy.deepcopy(program.graph_module)
     graph, signature = module.graph, program.graph_signature
     tensors: dict[Any, Any] = {**program.state_dict, **program.constants}
     weights, inputs, by_target, distinct = {}, [], {}, dict[object, Node]()
@@ -155,26 +158,33 @@ def _captured(program: ExportedProgram) -> Captured:
             graph.erase_node(node)
             by_target[spec.target] = first
 
-    output, results, returned = graph.output_node(), [], []
-    with graph.inserting_before(output):
-        pairs = [*zip(signature.output_specs, output.args[0], strict=True)]
-        for spec, node in pairs:
-            if spec.kind is OutputKind.USER_OUTPUT:
-                results.append(node.meta["val"] if isinstance(node, Node) else node)
-                if torch.is_tensor(results[-1]):  # Each is dense, in memory of its own.
-                    layout = {"memory_format": torch.contiguous_format}
-                    returned.append(graph.call_function(aten.clone.default, (node,), layout))
-        for spec, node in pairs:
-            if spec.kind is not OutputKind.USER_OUTPUT:  # A functional program returns its writes.
-                graph.call_function(aten.copy_.default, (by_target[spec.target], node))
-    output.args = (tuple(returned),)
-
+    results = _return_tensors(graph, signature.output_specs, by_target)
     structures = program.call_spec.in_spec, program.call_spec.out_spec
     sizes = _sizes(inputs, program)
     named = [*map(Port, _names(structures[1], len(results)), results)]
     conditions = [*_conditions(inputs, {size.symbol for size in sizes})]
     _forget_examples(module)
     return Captured(module, weights, inputs, named, structures, sizes, conditions, refused)
+
+
+def _return_tensors(
+    graph: Graph, specs: Sequence[OutputSpec], placeholders: Mapping[Any, Node]
+) -> list[Any]:
+    """Makes it return dense copies of its tensors. Returns an example of each of its results."""
+    output, results, returned, writes = graph.output_node(), [], [], []
+    with graph.inserting_before(output):
+        for spec, node in zip(specs, output.args[0], strict=True):
+            example = node.meta["val"] if isinstance(node, Node) else node
+            is_result = spec.kind is OutputKind.USER_OUTPUT
+            results += [example] if is_result else []
+            if torch.is_tensor(example):
+                own = graph.call_function(aten.clone.default, (node,), _DENSE)
+                returned += [own] if is_result else []
+                writes += [] if is_result else [(placeholders[spec.target], own)]
+        for each in writes:  # A functional program returns these.
+            graph.call_function(aten.copy_.default, each)
+    output.args = (tuple(returned),)
+    return results
 
 
 def _identity(tensor: torch.Tensor) -> object:
@@ -207,10 +217,8 @@ def _sizes(inputs: Sequence[Port], program: ExportedProgram) -> list[Size]:
             continue
         shift, step = length.subs(symbol, 0), length.diff(symbol)
         if step.is_Integer and step > 0:
-            declared, example = (
-                program.range_constraints[symbol],
-                (number.node.hint - shift) // step,
-            )
+            declared = program.range_constraints[symbol]
+            example = (number.node.hint - shift) // step
             low = max(declared.lower, sympy.ceiling((1 - shift) / step))
             high = declared.upper if declared.upper.is_Integer else max(_LARGEST_SIZE, example)
             sizes[symbol] = Size(name, symbol, *map(int, (low, high, example, step, shift)))

@@ -86,11 +86,10 @@ class Scheduling:
         return found, formulas.fold("max", most)
 
     def _is_within(self, size: Number, bounds: Range) -> Number:
-        apply, tests = self._formulas.apply, []
-        tests += [apply("less", bounds.low - 1, size), apply("less", size, bounds.high + 1)]
-        tests += (
-            [apply("less", apply("mod", size, bounds.divisor), 1)] if bounds.divisor > 1 else []
-        )
+        apply = self._formulas.apply
+        tests = [apply("less", bounds.low - 1, size), apply("less", size, bounds.high + 1)]
+        if bounds.divisor > 1:
+            tests.append(self._formulas.negation(apply("mod", size, bounds.divisor)))
         return self._formulas.all(tests)
 
     def _generated(
@@ -138,31 +137,16 @@ class Scheduling:
         """The first that fits is taken. The example has the class that torch.compile gives it."""
         examples = {symbol: size.example for symbol, size in self._case.symbols.items()}
         own = tuple(size_class(int(each.xreplace(examples))) for each in sizes)
-        wider = (
-            [self._classes(sizes, scale) for scale in _SCALES]
-            if any(x.free_symbols for x in sizes)
-            else []
-        )
-        schedules = {
-            each: self._schedule(kernel, each, misaligned) for each in dict.fromkeys([own, *wider])
-        }
+        is_dynamic = any(each.free_symbols for each in sizes)
+        wider = [self._classes(sizes, scale) for scale in _SCALES] if is_dynamic else [own]
+        schedules = {each: self._schedule(kernel, each, misaligned) for each in {own, *wider}}
         # A variant is left out if the next larger one has the same schedule.
         kept = [x for x, larger in itertools.pairwise(wider) if schedules[x] != schedules[larger]]
-        listed = [x for x in dict.fromkeys([own, *kept]) if x not in wider[-1:]] + wider[-1:]
-        device = self._family.description
-        return [
-            (
-                x,
-                generate(
-                    kernel,
-                    dict(zip(kernel.sizes, x, strict=True)),
-                    device,
-                    misaligned,
-                    schedules[x],
-                ),
-            )
-            for x in listed
-        ]
+        device, found = self._family.description, []
+        for classes in [x for x in dict.fromkeys([own, *kept]) if x != wider[-1]] + wider[-1:]:
+            facts = dict(zip(kernel.sizes, classes, strict=True))
+            found.append((classes, generate(kernel, facts, device, misaligned, schedules[classes])))
+        return found
 
     def _classes(self, sizes: Sequence[Any], scale: float) -> _Classes:
         ranges = {}

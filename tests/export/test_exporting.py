@@ -208,6 +208,15 @@ def test_a_saved_program_keeps_to_the_sizes_that_it_was_traced_for(tmp_path):
     assert message in run(sanitized_runner(), tmp_path, "--sizes", 7, succeeds=False)
 
 
+def test_examples_that_are_one_tensor_and_strided_stand_for_any(tmp_path):
+    def model(a, b):
+        return a.t().contiguous().view(-1) - b.flatten()
+
+    x, y = torch.randn(2, 3, 3).mT
+    si.export(model, (x, x), tmp_path, options=PORTABLE)
+    assert_same(si.load_exported(tmp_path)(x, y), model(x, y))
+
+
 def export_product(folder):
     torch.manual_seed(0)
     si.export(nn.Linear(64, 64).half(), (torch.randn(64, 64).half(),), folder)
