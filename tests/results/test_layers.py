@@ -124,12 +124,19 @@ def _overwrites_a_bias(x, parts):
     return result
 
 
+def _iterated(z):
+    for _ in range(6):
+        z = z * z + z
+    return z
+
+
 WHOLE = [(8, 16, 32, 4)] * 2
 SPELLINGS = {
     "written out": (_written_out, WHOLE),
     "by columns": (lambda x, parts: network(x.T.contiguous().T.view(2, -1, 8), parts), WHOLE),
     "shows its inside": (_shows_its_inside, [(16, 32, 4)] * 2),
     "no activations": (lambda x, parts: network(x, parts, lambda z: z), WHOLE),
+    "too long": (lambda x, parts: network(x, parts[:2], _iterated).detach(), []),
     "mixes columns": (lambda x, parts: network(x, parts, lambda z: z.softmax(1)), []),
     "overwrites a bias": (_overwrites_a_bias, []),
 }

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from slang_inductor.codegen.printing.expressions import supports
 from slang_inductor.ir import DType
+from slang_inductor.lowering.passes import sharing
 
 aten = torch.ops.aten
 
@@ -25,6 +26,7 @@ RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
 _COPIES = (aten.alias.default, aten.clone.default, aten.detach.default)
 _FILLS = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 _FUNCTIONS = re.compile(r"exp|log(?!ical)|sin|cos|tan|erf|sigmoid|sqrt|div|reciprocal")
+_MOST_OPS = 256
 _CAST = torch.ops.prims.convert_element_type.default
 # These have no Slang, or a lowering of ours that a formula would miss.
 _UNFIT = {"nextafter"} | {
@@ -66,40 +68,48 @@ def _filling(node: Node) -> bool | int | float | None:
     return number if isinstance(number, int | float) else None
 
 
-def sources(result: Node, is_source: Callable[[Node], bool] = lambda _: False) -> set[Node]:
-    """What it is a pointwise function of, apart from constants."""
-    found, seen, pending = set(), set(), [result]
+def _parts(result: Node, is_source: Callable[[Node], bool]) -> tuple[set[Node], set[Node]]:
+    """Its steps and constants, and what they start from."""
+    steps, found, pending = set[Node](), set[Node](), [result]
     while pending:
-        if (node := unnamed(pending.pop())) in seen or _filling(node) is not None:
-            continue
-        seen.add(node)
-        if is_step(node) and not is_source(node):
-            pending += node.all_input_nodes
-        else:
+        node = unnamed(pending.pop())
+        if is_source(node) or not (is_step(node) or _filling(node) is not None):
             found.add(node)
-    return found
+        elif node not in steps:
+            steps.add(node)
+            pending += node.all_input_nodes if is_step(node) else []
+    return steps, found
+
+
+def sources(result: Node, is_source: Callable[[Node], bool]) -> set[Node]:
+    """What it is a pointwise function of, apart from constants."""
+    return _parts(result, is_source)[1]
 
 
 def text_of(result: Node, arguments: Sequence[Node]) -> str | None:
-    """None unless it is a pointwise function of just these."""
-    if not sources(result, arguments.__contains__) <= {*arguments}:
+    """None unless it is a short pointwise function of just these."""
+    steps, found = _parts(result, arguments.__contains__)
+    places, ops, listed = [*arguments, *sorted(steps)], dict[Node, int](), list[Any]()
+    if not found <= {*arguments}:
         return None
-    places, steps = {node: at for at, node in enumerate(arguments)}, list[Any]()
+    for node in sorted(steps):
+        # Inductor evaluates a step again for each use.
+        operands = map(unnamed, sharing.nodes_in((node.args, node.kwargs)))
+        ops[node] = 1 + sum(ops.get(each, 0) for each in operands)
+        if ops[node] > _MOST_OPS:
+            return None
+        if (number := _filling(node)) is None:
+            listed.append([str(node.target), node.args, node.kwargs])
+        else:  # Among numbers, a float64 would no longer give way in type promotion.
+            dtype = node.meta["val"].dtype
+            listed.append([None, [number, torch.float32 if dtype is torch.float64 else dtype], {}])
 
     def written(value: Any) -> Any:
         if isinstance(value, torch.dtype):
             return {"dtype": str(value).removeprefix("torch.")}
-        if (node := unnamed(value)) not in places:
-            if (number := _filling(node)) is None:
-                step: list[Any] = [str(node.target), node.args, node.kwargs]
-            else:
-                step = [None, [number, node.meta["val"].dtype], {}]
-            steps.append(json.dumps(step, default=written))
-            places[node] = len(arguments) + len(steps) - 1
-        return {"at": places[node]}
+        return {"at": places.index(unnamed(value))}
 
-    steps.append(json.dumps([str(aten.alias.default), [written(result)], {}]))
-    return f"[{', '.join(steps)}]"
+    return json.dumps([*listed, [str(aten.alias.default), [result], {}]], default=written)
 
 
 def functions_in(text: str) -> int:
