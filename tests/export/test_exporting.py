@@ -20,7 +20,7 @@ from torch.export import Dim
 
 import slang_inductor as si
 from conformance.drivers import gpus
-from slang_inductor.exporting import families
+from slang_inductor.exporting import families, weights
 from slang_inductor.runtime.vulkan import physical
 
 
@@ -56,6 +56,7 @@ def export_decoder(folder):
     length = ({0: Dim("length", max=4)},)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(physical, "listed", None)  # No device may be asked for.
+        patch.setattr(weights, "_LARGEST_BUFFER", 6000)
         si.export(Decoder(), (torch.arange(3),), folder, length, PORTABLE)
 
 
@@ -81,7 +82,8 @@ def test_a_decoder_keeps_its_cache_at_every_length(tmp_path):
         *("bufferDeviceAddress", "shaderInt64", "shaderSignedZeroInfNanPreserveFloat32")
     }
     assert family["threads"] <= 256 and family["shared_bytes"] <= 32768
-    assert (folder / "weights.safetensors").stat().st_size < 20 * 64 * 4 + 64 * 32 + 500
+    sizes = sorted(each.stat().st_size // 1024 for each in folder.glob("*.safetensors"))
+    assert sizes == [2, 5]  # The codes are still packed, and the empty cache is not stored.
 
 
 def test_the_dispatches_of_a_stage_may_run_in_any_order(tmp_path):

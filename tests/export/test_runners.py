@@ -39,6 +39,15 @@ def test_an_export_of_format_1_still_runs(tmp_path):
     torch.testing.assert_close(exports.from_c(STORED, tmp_path, calls, expected), expected)
 
 
+def test_a_run_whose_arguments_take_several_updates(tmp_path):
+    def repeat(plan):
+        plan["families"][0]["run"] *= 1500
+
+    folder, expected = replanned(STORED, tmp_path, repeat), 1500 * (Tally()(CALLS[0]) - 1) + 1
+    assert si.load_exported(folder)(CALLS[0]).equal(expected)
+    assert exports.from_c(folder, tmp_path, [CALLS[:1]], [[expected]])[0][0].equal(expected)
+
+
 def test_loading_imports_no_compiler_and_serves_the_slang_device():
     script = f"""
         import sys, torch, slang_inductor as si
