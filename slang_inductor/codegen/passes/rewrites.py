@@ -125,8 +125,9 @@ def relax_before_rounding(kernel: Kernel) -> Kernel:
 
 def _inverse_of_divisor(kernel: Kernel, value: Apply) -> float | None:
     divisor = kernel.values[value.operands[1]] if value.op == "truediv" else None
-    is_moderate = isinstance(divisor, Constant) and 2**-64 < abs(divisor.value) < 2**64
-    return 1 / divisor.value if is_moderate else None
+    if isinstance(divisor, Constant) and 2**-64 < abs(divisor.value) < 2**64:
+        return 1 / divisor.value
+    return None
 
 
 def spell_out_negations(kernel: Kernel) -> Kernel:

@@ -25,7 +25,7 @@ from slang_inductor.lowering.ops.matrices.operands import DTYPES
 _PRODUCTS = (operator.matmul, torch.matmul, torch.bmm, "matmul", "bmm")
 _SOFTMAXES = (F.softmax, torch.softmax, "softmax")
 _CASTS = ("to", "float", "half", "bfloat16", "type", "type_as", "contiguous")
-_KINDS = {
+_KINDS: dict[Any, str] = {
     **dict.fromkeys((operator.add, operator.iadd, torch.add, "add", "add_"), "add"),
     **dict.fromkeys((operator.mul, operator.imul, torch.mul, "mul", "mul_"), "scale"),
     **dict.fromkeys((operator.truediv, operator.itruediv, torch.div, "div", "div_"), "divide"),
@@ -53,7 +53,7 @@ def fuse(graph: Graph, request: Request) -> None:
         if found and _is_undisturbed(found) and _suits(found, request):
             dtype = _example(node).dtype
             with graph.inserting_before(node):
-                given = *found.operands, found.steps, found.dropout, dtype
+                given: Any = *found.operands, found.steps, found.dropout, dtype
                 whole = graph.call_function(attend, given)
             node.replace_all_uses_with(whole, propagate_meta=True)
             for each in found.nodes:
@@ -70,7 +70,7 @@ def attend(
 ) -> Tensor:
     """What AOTAutograd traces in their place."""
     sides = query.size(-2), value.size(-2)
-    heads = [query.shape[:-2]]
+    heads: list[Sequence[Any]] = [query.shape[:-2]]
     for kind, given in steps:
         count = math.prod(heads[0]) * math.prod(sides)
         heads.append(infer_size(given, count)[:-2] if kind == "view" else heads[-1])
@@ -85,8 +85,8 @@ def attend(
             bias = torch.where(_over(finest, own, given), -math.inf, bias)
     # A softmax of nothing but -inf is NaN, where fused attention gives zeros.
     bias = torch.where((bias == -math.inf).all(-1, keepdim=True), math.nan, bias)
-    operands = (x.to(dtype).reshape(*finest, *x.shape[-2:]) for x in (query, turned_key.mT, value))
-    result = sdpa.attend(range(len(finest) + 2), *operands, bias, dropout, scale=scale)
+    q, k, v = (x.to(dtype).reshape(*finest, *x.shape[-2:]) for x in (query, turned_key.mT, value))
+    result = sdpa.attend(range(len(finest) + 2), q, k, v, bias, dropout, scale=scale)
     return result.view(*value.shape[:-2], *result.shape[-2:])
 
 
@@ -108,7 +108,7 @@ def _split(finest: Sequence[Any], coarse: Sequence[Any]) -> list[list[Any]] | No
 
 def _over(finest: Sequence[Any], coarse: Sequence[Any], tensor: Tensor) -> Tensor:
     """A tensor that broadcasts to the coarse heads, as one that does to the finest."""
-    tensor, shape = tensor[(None,) * (len(coarse) + 2 - tensor.dim())], []
+    tensor, shape = tensor[(None,) * (len(coarse) + 2 - tensor.dim())], list[Any]()
     for size, run in zip(tensor.shape, _split(finest, coarse) or (), strict=False):
         shape += [1] * len(run) if statically_known_true(size == 1) else run
     return tensor.reshape(*shape, *tensor.shape[-2:])
@@ -125,7 +125,7 @@ def _are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
 def _traced_back(last: Node) -> _Found | None:
     if len(last.args) != 2 or last.kwargs:
         return None
-    nodes, steps, dropout, is_normalised = [last], [], 0.0, True
+    nodes, steps, dropout, is_normalised = [last], list[Step](), 0.0, True
     node: Any = last.args[0]
     while torch.is_tensor(_example(node)) and {*node.users} <= {*nodes} and node.args:
         nodes.append(node)

@@ -146,7 +146,8 @@ def _beats_library(
     if not (is_free_to_choose and beats_products(described, operands[0].dtype, *operands)):
         return False
     defaults = {"attn_mask": None, "dropout_p": 0.0, "is_causal": False, "enable_gqa": False}
-    call = cuda.SDPAParams(*operands, *(given.get(*each) for each in defaults.items()))
+    arguments: list[Any] = [*operands, *(given.get(*each) for each in defaults.items())]
+    call = cuda.SDPAParams(*arguments)
     rivals = [cuda.can_use_flash_attention, cuda.can_use_cudnn_attention]
     rivals += [] if described.joined_teams > 1 else [cuda.can_use_efficient_attention]
     return not (operands[0].is_cuda and any(is_usable(call) for is_usable in rivals))
