@@ -150,7 +150,7 @@ def _beats_library(
     call = cuda.SDPAParams(*arguments)
     rivals = [cuda.can_use_flash_attention, cuda.can_use_cudnn_attention]
     rivals += [] if described.joined_teams > 1 else [cuda.can_use_efficient_attention]
-    return not (operands[0].is_cuda and any(is_usable(call) for is_usable in rivals))
+    return operands[0].is_cuda and not any(is_usable(call) for is_usable in rivals)
 
 
 def _decodes(described: Description, operands: Sequence[Tensor], given: Mapping[str, Any]) -> bool:
