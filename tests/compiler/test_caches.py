@@ -38,6 +38,7 @@ def run_script(target, folder):
 
 
 @pytest.mark.quick
+@pytest.mark.dealt
 def test_a_second_process_compiles_nothing(target, tmp_path):
     with ThreadPoolExecutor() as pool:
         first, rival = pool.map(run_script, [target] * 2, [tmp_path] * 2)

@@ -124,10 +124,11 @@ ENDINGS = [
 ]
 
 
-def test_drawn_neighbours(target):
+@pytest.mark.dealt
+def test_drawn_neighbours(target, pytestconfig):
     wide = target.load(SOURCE.splitlines()[2].replace("float", "double"))
 
-    @settings(max_examples=8)
+    @settings(max_examples=8 if pytestconfig.getoption("--sweep") else 5)
     @given(st.lists(st.sampled_from(AROUND), min_size=3, max_size=3), st.sampled_from(ENDINGS))
     def check(around, ending):
         def fn(shade, x, r):

@@ -55,6 +55,7 @@ def check(target, fn, twin, *args, own_kernel=False, **how):
 
 
 @pytest.mark.parametrize("name", TWINS)
+@pytest.mark.dealt
 def test_values_and_gradients(target, module, name):
     twin, shapes = TWINS[name]
     function = getattr(module, name)
@@ -185,6 +186,7 @@ def test_forward_mode_is_never_zero(target, module):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.dealt
 def test_halves_compute_in_float32(target, module, dtype):
     def twin(v):
         return v.float().prod(-1).to(dtype), F.silu(v.float()).to(dtype)

@@ -245,6 +245,7 @@ def test_no_check_runs_while_a_cuda_graph_is_captured(cuda):
     assert not guard.has_settled("auto", x.device)
 
 
+@pytest.mark.dealt
 def test_drawn_functions(target, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     functions = importlib.import_module("conformance.functions")
