@@ -173,7 +173,8 @@ def _return_tensors(
     """Makes it return dense copies of its tensors. Returns an example of each of its results."""
     output, results, returned, writes = graph.output_node(), [], [], []
     with graph.inserting_before(output):
-        for spec, node in zip(specs, output.args[0], strict=True):
+        nodes: Any = output.args[0]
+        for spec, node in zip(specs, nodes, strict=True):
             example = node.meta["val"] if isinstance(node, Node) else node
             is_result = spec.kind is OutputKind.USER_OUTPUT
             results += [example] if is_result else []

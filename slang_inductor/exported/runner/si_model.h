@@ -76,7 +76,8 @@ void si_close(SiModel* model);
 const char* si_error(const SiModel* model);
 
 const SiSize* si_sizes(const SiModel* model, uint32_t* count);
-/* At the current sizes, which are at first the example's. Room for the largest serves all. */
+/* At the current sizes, which are at first the example's. Room for the largest serves all,
+ * unless a tensor of the model shrinks as a size grows. */
 const SiBuffer* si_buffers(const SiModel* model, uint32_t* count);
 /* Takes a value for each of si_sizes. If it fails, the sizes stay as they were. */
 SiResult si_resize(SiModel* model, const int64_t* sizes);
