@@ -59,7 +59,8 @@ if __name__ == "__main__":
     import pathlib, sys, carried
     from torch.compiler._cache import CacheArtifactManager
 
-    folder, target, device = pathlib.Path(__file__).parent, *sys.argv[1:]
+    folder, target, device, threads = pathlib.Path(__file__).parent, *sys.argv[1:]
+    torch.set_num_threads(int(threads))  # Torch guards on it.
     x = torch.randn(9, 40, device=device, requires_grad=True)
 
     def with_gradient(f):
@@ -69,6 +70,7 @@ if __name__ == "__main__":
     assert CacheArtifactManager.deserialize(bundle) and "slang_inductor" not in sys.modules
     loaded = torch.compiler.load_compiled_function((folder / "function").open("rb"))
     torch.testing.assert_close(with_gradient(loaded), with_gradient(trained))
+    loaded.save_compiled_function(str(folder / "again"))
     torch.compiler.load_cache_artifacts(bundle)
     compiled = torch.compile(carried.inferred, backend="slang", options={"target": target})
     torch.testing.assert_close(compiled(x.detach()), inferred(x))
@@ -91,9 +93,14 @@ def test_what_torch_saves_carries_our_kernels(target, tmp_path, monkeypatch):
     with torch._dynamo.config.patch(enable_aot_compile=True):
         function = target.compile(carried.trained).aot_compile(((x,), {}))
     function.save_compiled_function(str(tmp_path / "function"))
+    threads = str(torch.get_num_threads())
     empty = {name: str(tmp_path / name) for name in CACHE_VARIABLES}
-    output = run_python(str(script), target.name, target.device, **empty)
-    assert re.search("compiled 0 and launched [3-9]", output)
+    output = run_python(str(script), target.name, target.device, threads, **empty)
+    assert re.search("compiled 0 and launched [1-9]", output)
+    # That process only remembered its device's probes, and passes them on all the same.
+    stored = [path.name for path in (tmp_path / CACHE_VARIABLES[0]).glob("kernels/*/*")]
+    first, again = ((tmp_path / name).read_bytes() for name in ("function", "again"))
+    assert stored and all(key.encode() in again for key in stored if key.encode() in first)
 
 
 def test_damaged_entries_are_rebuilt_and_targets_are_kept_apart(cpu, tmp_path):

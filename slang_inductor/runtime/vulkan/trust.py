@@ -40,10 +40,15 @@ def failures(device: PlannedDevice, probe: Callable[[PlannedDevice], list[str]])
 def establish(device: PlannedDevice) -> None:
     """Redescribes the device until it passes every probe. That is remembered for its driver."""
     key = device.toolchain.key(cache.package_digest(), device.name, device.description)
-    device.cache_keys[None] = {key}
     if remembered := cache.load(key):
         device.redescribe(saving.loads(remembered.decode(), Description))
-        return
+    else:
+        _probe(device)
+        cache.store(key, saving.dumps(device.description).encode())
+    device.cache_keys[None] = {key}
+
+
+def _probe(device: PlannedDevice) -> None:
     for probe in probes.ALL:
         while failed := failures(device, probe):
             described = device.description
@@ -52,7 +57,6 @@ def establish(device: PlannedDevice) -> None:
             if described == device.description:
                 raise TargetError(_refusal(device.name, failed))
             device.redescribe(described)
-    cache.store(key, saving.dumps(device.description).encode())
 
 
 def _refusal(device: str, failed: list[str]) -> str:
