@@ -19,7 +19,7 @@ class Shader:
     arguments: Arguments = field(default_factory=Arguments)
     shared_bytes: int = 0
     """The most that a group takes, where the code generator wrote all of the source."""
-    has_tiles: bool = False
-    """Whether that is the memory of `tiles.slang`, for which CUDA is asked at the launch."""
     overlaps: bool = False
     """Whether it may start early, since it waits for the kernel before it."""
+    has_tiles: bool = False
+    """Whether its shared memory is that of `tiles.slang`, for which CUDA is asked at the launch."""

@@ -214,11 +214,11 @@ def test_a_saved_tensor_that_the_backward_gives_to_aten(vulkan):
 
     vulkan.check(fn, torch.randn(6, 6, requires_grad=True), fallbacks=["aten."])
     report = vulkan.check(
-        lambda x: torch.polygamma(4, x.cumsum(0).exp()),
-        torch.rand(9, requires_grad=True),
-        fallbacks=["gamma"],
+        lambda x: torch.pdist(x.cumsum(0).exp(), 3),
+        torch.rand(3, 3, requires_grad=True),
+        fallbacks=["pdist"],
     )
-    assert report.fallbacks
+    assert any("pdist_backward" in each.op for each in report.fallbacks)
 
 
 def test_compiled_autograd_gets_real_content(vulkan, monkeypatch):

@@ -2,7 +2,7 @@
 
 The algorithm's own axes are `query`, `key`, and the positions `depth` in a key and `width` in a
 value. The kernel's parallel axes pick a head. `attention.slang` describes the operands. Its options
-are "causal", "in blocks" and "adds", where they hold, and one of these parts:
+are "causal", "in blocks" and "only hides", where they hold, and one of these parts:
 
 | part    | results                                                |
 |---------|--------------------------------------------------------|
@@ -223,7 +223,7 @@ class _AttentionPrinter(TilePrinter):
             flags = {
                 "CAUSAL": "causal" in node.options,
                 "BIASED": "bias" in node.roles,
-                "ADDS": "adds" in node.options,
+                "ADDS": "bias" in node.roles and "only hides" not in node.options,
                 "DROPS": "seed" in node.roles,
                 "MODIFIES": "modified" in node.roles,
                 "CONTRIBUTES": bool(additions),

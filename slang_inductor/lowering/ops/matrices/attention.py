@@ -46,7 +46,7 @@ class AttentionNode(AlgorithmNode):
         found = self._operands() | self._functions_of_scores(handler)
         values = {name: ops._unwrap(each).at for name, each in found.items()}
         call = self._call
-        flags = {"causal": call.causal, "in blocks": call.in_blocks, "adds": call.adds}
+        flags = {"causal": call.causal, "in blocks": call.in_blocks, "only hides": call.only_hides}
         flags[self._part] = True
         options = tuple(name for name, is_set in flags.items() if is_set)
         axes = (Axis(a.name, handler.symbols.index(self.axes.sizes[a])) for a in self.axes.own)

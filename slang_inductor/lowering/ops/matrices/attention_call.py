@@ -60,8 +60,8 @@ class AttentionCall:
     scale: float
     mask: Source | None = None
     """As a bias."""
-    adds: bool = False
-    """Whether that may be other than 0 and -inf."""
+    only_hides: bool = False
+    """Whether that is known to be 0 or -inf."""
     summary: Source | None = None
     in_blocks: bool = False
     """Whether the mask is right only in the large blocks that the summary calls partly masked."""
@@ -90,7 +90,7 @@ class AttentionCall:
     @property
     def log_unit(self) -> float:
         """A log sum is the natural one times this, as in attention/scores.slang."""
-        return 1.0 if self.adds or self.modified else math.log2(math.e)
+        return 1.0 if (self.mask and not self.only_hides) or self.modified else math.log2(math.e)
 
     def shared(self, operand: Source, heads: Position) -> list[sympy.Expr]:
         """Where the keys or the values of a head of the query are."""

@@ -97,7 +97,7 @@ def _add_mask(
         found = state(blocks[:2], *(at * MASK_BLOCK for at in blocks[2:]))
         return ops.where(ops.eq(found, 0), ops.constant(attention.ALTERED, torch.int32), found)
 
-    call.mask = Source((*names, *states.names), size, bias)
+    call.mask, call.only_hides = Source((*names, *states.names), size, bias), True
     call.summary = Source(states.names, size, summary)
 
 

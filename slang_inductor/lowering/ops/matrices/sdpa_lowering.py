@@ -30,7 +30,6 @@ def _call(arguments: Sequence[Any]) -> AttentionCall:
     query, key, value, mask, seed, dropout, causal, scale, _, *more = arguments
     call = AttentionCall(Source.of(query), Source.of(key), Source.of(value), scale)
     call.mask, call.seed = mask and _as_bias(mask), seed and Source.of(seed)
-    call.adds = mask is not None and mask.get_dtype() is not torch.bool
     call.dropout, call.causal = dropout, causal
     if more:
         call.gradient, call.log_sum, call.delta = map(Source.of, more)
