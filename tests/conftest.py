@@ -28,7 +28,9 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite tests/compiler/golden")
-    parser.addoption("--sweep", action="store_true", help="run `dealt` cases on cpu and on vulkan")
+    parser.addoption(
+        "--sweep", action="store_true", help="run the `dealt` and `swept` cases in full"
+    )
 
 
 def pytest_configure(config):
@@ -58,6 +60,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--sweep"):
         dropped = _dealt_to_the_other_target(items)
+        if not torch.cuda.is_available():
+            dropped |= {item for item in items if item.get_closest_marker("swept")}
         config.hook.pytest_deselected(items=[*dropped])
         items[:] = [item for item in items if item not in dropped]
     # The slang device stays for the whole process, where it breaks CUDA's backward.

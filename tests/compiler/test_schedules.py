@@ -151,7 +151,12 @@ def test_drawn_schedules(target, name, dtype):
     ("bits", "subgroup_size", "names"),
     [
         (128, 4, ["softmax", "column variance", "total", "scan", "norm backward"]),
-        (512, 16, ["transpose", "variance", "extremes", "column sum", "column scan", "update"]),
+        pytest.param(
+            512,
+            16,
+            ["transpose", "variance", "extremes", "column sum", "column scan", "update"],
+            marks=pytest.mark.swept,
+        ),
     ],
     ids=["4", "16"],
 )

@@ -10,7 +10,7 @@ from torch.nn.attention.flex_attention import flex_attention
 @pytest.mark.parametrize(
     ("name", "dtype", "head"),
     [
-        ("ALiBi in a window", torch.float32, 16),
+        pytest.param("ALiBi in a window", torch.float32, 16, marks=pytest.mark.swept),
         ("a table over documents", torch.float16, 16),
         ("capped, in odd blocks", torch.float16, 136),
     ],

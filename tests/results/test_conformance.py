@@ -39,6 +39,7 @@ def test_a_slice_of_eager_ops_on_the_slang_device(tmp_path):
     assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 7
 
 
+@pytest.mark.swept
 def test_a_family_has_a_case_for_each_sample(cpu, tmp_path):
     conformance(cpu, tmp_path / "log", "ops", "--families", "addmm", "--filter=addr int64")
     assert outcomes(tmp_path / "log") == ["kernel"] * 4
@@ -53,6 +54,7 @@ def test_a_listed_exception_excuses_only_rounding():
     assert not reason(*case, [expected, 1], [expected, 2])
 
 
+@pytest.mark.swept
 def test_a_run_survives_a_crash_and_resumes(cpu, tmp_path):
     log = tmp_path / "log"
     conformance(cpu, log, "fuzz", "--programs=2", "--shard=1/2", "--timeout=0.01", succeeds=False)

@@ -26,6 +26,8 @@ EXAMPLES = int(os.environ.get("MATRIX_EXAMPLES", "1"))
 ERRORS = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 # Float16 takes cooperative matrices on lavapipe, and bfloat16 plain arithmetic.
 dtypes = pytest.mark.parametrize("dtype", ERRORS, ids=str)
+_SOME = torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.swept)
+some_dtypes = pytest.mark.parametrize("dtype", _SOME, ids=str)
 attend = F.scaled_dot_product_attention
 
 
@@ -127,7 +129,7 @@ def test_drawn_products(vulkan, dtype):
     run()
 
 
-@dtypes
+@some_dtypes
 def test_drawn_convolutions(vulkan, dtype):
     @drawing(dtype)
     @given(st.sampled_from([2, 1, 2, 3]), st.booleans(), st.booleans(), st.data())
@@ -171,7 +173,7 @@ def mask_of(kind, queries, keys, dtype):
     }[kind]
 
 
-@dtypes
+@some_dtypes
 def test_drawn_attention(vulkan, dtype):
     lengths, sizes = st.sampled_from([70, 1, 17, 64, 130]), st.sampled_from([16, 8, 20, 32])
     kinds = st.sampled_from(["causal", "window", "none", "padding", "bias"])
