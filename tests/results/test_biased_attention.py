@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from described import h100
 from support import INF, outcome
+from torch._dynamo.utils import counters
 
 from slang_inductor import ahead_of_time
 from slang_inductor.lowering.context import Request
@@ -61,6 +62,18 @@ def test_it_and_its_gradients_are_eagers(vulkan, fn):
     with vulkan.proving():
         result = compiled(*vulkan.copy(args)).cpu()
     assert result.isnan().any() and torch.equal(result.isnan(), fn(*args).isnan())
+
+
+def test_its_graph_is_cached(vulkan):
+    def fn(q, k, v, bias):
+        return (q @ k.mT + bias).softmax(-1) @ v
+
+    args, hits = vulkan.copy([each.detach() for each in operands()[:4]]), []
+    for _ in range(2):
+        torch.compiler.reset()
+        vulkan.run(fn, *args)
+        hits.append(counters["aot_autograd"]["autograd_cache_hit"])
+    assert hits[1] == hits[0] + 1
 
 
 def writes_the_query(q, k, v, bias):
