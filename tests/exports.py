@@ -56,7 +56,9 @@ def sanitized_runner():
 def run(program, *arguments, succeeds=True, **variables):
     """Returns all that it printed. A refusal is the exit status 1, which a sanitizer's is not."""
     environment = {**os.environ, "UBSAN_OPTIONS": "exitcode=9"}
-    environment["ASAN_OPTIONS"] = f"exitcode=9:{os.environ.get('ASAN_OPTIONS', '')}"
+    # The sanitizer guesses where a driver's thread-local memory ends, and crashes on a wrong guess.
+    inherited = os.environ.get("ASAN_OPTIONS", "")
+    environment["ASAN_OPTIONS"] = f"exitcode=9:intercept_tls_get_addr=0:{inherited}"
     environment.pop(VALIDATION_LOG)
     # Lavapipe leaks through these two, and the runner calls neither.
     ignored = once("leaks", lambda path: path.write_text("leak:operator new\nleak:realloc\n"))
