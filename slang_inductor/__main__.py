@@ -18,6 +18,8 @@ def main() -> int:
     commands.choices["doctor"].add_argument(
         "--check", action="store_true", help="also compare each target's results with eager's"
     )
+    # On Windows a pipe has a code page, which cannot spell every path or device.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     flags = vars(parser.parse_args())
     command = importlib.import_module(f"slang_inductor.commands.{flags.pop('command')}")
     return int(command.run(**flags))

@@ -54,7 +54,7 @@ class _Part:
 @functools.cache
 def _replacements(prefix: str, files: str = "*.slang") -> dict[str, str]:
     """Each built-in name that the library has a twin for under this prefix, and the twin."""
-    text = "".join(path.read_text() for path in (slang.SHADERS / "users").glob(files))
+    text = "".join(path.read_text("utf-8") for path in (slang.SHADERS / "users").glob(files))
     names = re.findall(r"\b(si_\w+?)(?:Attribute)?\b", text.replace("\nUNARY(", "\nsi_"))
     pairs = ((RENAMED.sub("", name), name) for name in sorted(names))
     return {plain: name for plain, name in pairs if plain and name == prefix + plain}

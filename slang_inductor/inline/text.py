@@ -32,7 +32,7 @@ struct Weights<let N : int>
 
 @functools.cache
 def _helpers() -> str:
-    return (SHADERS / "inline.slang").read_text().partition("\n\n")[2]
+    return (SHADERS / "inline.slang").read_text("utf-8").partition("\n\n")[2]
 
 
 def _heading(title: str) -> str:

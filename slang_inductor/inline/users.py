@@ -142,7 +142,7 @@ def code_of_module(namespace: str, adapters: Iterable[Adapter]) -> str:
     text = excerpt(first.sources.as_one_text(dict(first.signature.usage.constants)), names)
     (repaired,) = editions.tailored([text], Outline([text]), names, "backward")
     if repaired != text:
-        *_, library = (SHADERS / "users" / "loops.slang").read_text().partition("users;")
+        *_, library = (SHADERS / "users" / "loops.slang").read_text("utf-8").partition("users;")
         repairs = excerpt(library.replace("public ", ""), words_of(repaired) - words_of(text))
         note = "// The rest keeps Slang from deriving the code above wrongly. It changes no value."
         text = f"{repaired}\n\n{note}\n\n{repairs}"

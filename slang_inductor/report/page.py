@@ -26,7 +26,7 @@ def fragment(notes: Sequence[str], graphs: Sequence[GraphReport]) -> str:
     parts = [f"<p>{escape(note)}</p>" for note in notes]
     for number, graph in enumerate(graphs, 1):
         parts += [f"<h2>Graph {number}, {escape(graph.kind)}</h2>", *_graph(graph)]
-    style = Path(__file__).with_suffix(".css").read_text()
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
     return f'<style>{style}</style><div class="slang-report">{"".join(parts)}</div>'
 
 

@@ -7,13 +7,17 @@ import functools
 import hashlib
 import logging
 import os
-import tempfile
+import sys
+import time
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _log = logging.getLogger(__name__)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _CARRIED = "slang_inductor"
+# Windows does not replace a file while another process reads it.
+_TRIES_WHILE_OPEN = 100 if sys.platform == "win32" else 0
 _noted = contextvars.ContextVar[set[str]]("noted")
 
 used: set[str] = set()
@@ -97,7 +101,15 @@ def store(key: str, binary: bytes) -> None:
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-        staged = Path(staging) / path.name
+    # Not in a temporary folder, whose files on Windows stay their owner's alone when they move.
+    staged = path.with_name(f".{uuid.uuid4().hex}")
+    try:
         staged.write_bytes(content)
+        for _ in range(_TRIES_WHILE_OPEN):
+            with contextlib.suppress(PermissionError):
+                staged.replace(path)
+                return
+            time.sleep(0.02)
         staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)

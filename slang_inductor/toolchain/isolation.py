@@ -5,11 +5,11 @@ Nothing that a worker imports may import torch, or each would take seconds to st
 """
 
 import contextlib
+import ctypes
 import functools
 import os
 import pickle
 import queue
-import resource
 import signal
 import subprocess
 import sys
@@ -17,6 +17,8 @@ import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+import psutil
 
 from slang_inductor.errors import CompileError, TargetError
 
@@ -27,14 +29,23 @@ _MOST_WORKERS = 6
 _MOST_KILOBYTES, _MOST_GROWTH = 1_200_000, 450_000
 # Not `multiprocessing`, which would run the user's main script again.
 _START = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as own; own.serve()"
+_NO_CRASH_DIALOGS = 0x3
+
+# A worker starts apart, so that Ctrl-C reaches the user's process alone.
+if sys.platform == "win32":
+    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _CLOSED_PIPE = OSError
+else:
+    _APART: dict[str, Any] = {"start_new_session": True}
+    _CLOSED_PIPE = BrokenPipeError
 
 
 def serve() -> None:
     """A worker's life. It ends when its parent's end of the pipe closes."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What Slang prints must not get among the replies.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    _crash_quietly()
+    with contextlib.suppress(EOFError, _CLOSED_PIPE):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
             before = _resident_kilobytes()
@@ -43,33 +54,49 @@ def serve() -> None:
                 reply = function(*arguments), None
             except Exception as error:
                 reply = None, error
+                if _is_caught_crash(error):
+                    os._exit(1)
             spent = _resident_kilobytes() > min(_MOST_KILOBYTES, before + _MOST_GROWTH)
             pickle.dump((*reply, spent), replies)
             replies.flush()
     os._exit(0)
 
 
+def _crash_quietly() -> None:
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(_NO_CRASH_DIALOGS)
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _is_caught_crash(error: Exception) -> bool:
+    """On Windows, ctypes makes an OSError of a crash, and goes on with the library in ruins."""
+    if sys.platform != "win32" or not isinstance(error, OSError):
+        return False
+    return str(error).startswith("exception: ") or (error.winerror or 0) < 0
+
+
 def _resident_kilobytes() -> int:
     """Not `getrusage`, whose peak starts at the parent's."""
-    with open("/proc/self/statm") as sizes:
-        return int(sizes.read().split()[1]) * resource.getpagesize() // 1024
+    return int(psutil.Process().memory_info().rss) // 1024
 
 
 def _stop(process: "subprocess.Popen[bytes]", parent: int) -> None:
     if os.getpid() == parent:
-        with contextlib.suppress(BrokenPipeError), process:
+        with contextlib.suppress(_CLOSED_PIPE), process:
             process.kill()
 
 
 class _Worker:
     def __init__(self) -> None:
         try:
-            # In a session of its own, so that Ctrl-C reaches the user's process alone.
             self.process = subprocess.Popen(
                 [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                start_new_session=True,
+                **_APART,
             )
         except OSError as error:
             raise TargetError(
@@ -85,7 +112,7 @@ class _Worker:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
             return pickle.load(process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except (EOFError, _CLOSED_PIPE, pickle.UnpicklingError):
             status = process.wait()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise CompileError(

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib.metadata
 import importlib.util
 import queue
 import re
@@ -57,6 +58,24 @@ def library_path() -> Path:
         for path in Path(folder).glob("*slang-compiler*"):
             return path
     raise TargetError("Slang's compiler was not found. Install it with `pip install slangpy`.")
+
+
+@functools.cache
+def companion(name: str, purpose: str) -> ctypes.CDLL:
+    """A library beside the compiler. On Windows, Slang finds only one that is loaded already."""
+    folder = library_path().parent
+    try:
+        return ctypes.CDLL(str(next(folder.glob(f"*{name}*"), folder / name)))
+    except OSError as error:
+        raise TargetError(
+            f"{purpose} did not load. Run `pip install --force-reinstall --no-deps "
+            f"slangpy=={importlib.metadata.version('slangpy')}`. The system said: {error}"
+        ) from error
+
+
+def optimiser() -> ctypes.CDLL:
+    """It is the validator too. Without it, Slang ignores `-O` and says nothing."""
+    return companion("slang-glslang", "Slang's SPIR-V optimiser, which your own Slang needs,")
 
 
 @functools.cache
@@ -192,6 +211,8 @@ def _borrow() -> Iterator[_Compiler]:
 
 
 def _translate(source: str, flags: tuple[str, ...]) -> bytes:
+    if "spirv" in flags and "-O0" not in flags:
+        optimiser()
     with _borrow() as compiler:
         return compiler.session(flags).compile(source)
 

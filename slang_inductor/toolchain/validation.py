@@ -15,8 +15,7 @@ def check(module: bytes) -> None:
 
 def _complaint(module: bytes) -> str | None:
     """The validator only prints its reason, so this runs where stderr may be borrowed."""
-    [path] = slang.library_path().parent.glob("*slang-glslang*")
-    validate = ctypes.CDLL(str(path)).glslang_validateSPIRV
+    validate = slang.optimiser().glslang_validateSPIRV
     validate.restype = ctypes.c_bool
     with tempfile.TemporaryFile() as printed, os.fdopen(os.dup(2)) as stderr:
         os.dup2(printed.fileno(), 2)

@@ -64,7 +64,7 @@ def prepare(source: str) -> Flags | None:
         folder = _folder().name
         for name, file in wanted.items():
             if name not in _written:
-                Path(folder, name).write_text(file.text, encoding="utf-8")
+                Path(folder, name).write_text(file.text, encoding="utf-8", newline="")
             _written[name] = file
     distinct = dict.fromkeys(flags for _, flags in used)
     return Flags(
@@ -77,4 +77,9 @@ def in_users_terms(diagnostics: str) -> str:
     def origin(path: re.Match[str]) -> str:
         return _written[path[1]].origin if path[1] in _written else path[0]
 
-    return re.sub(r"(?:/[^\s'\"]*/)?(\w+\.\w+)", origin, RENAMED.sub("", diagnostics))
+    # The folder may have a drive and spaces, and compilers spell it with either slash.
+    given = Path(_folder().name)
+    spellings = {text for each in (given, given.resolve()) for text in (str(each), each.as_posix())}
+    folders = "|".join([*map(re.escape, spellings), r"/[^\s'\"]*"])
+    file = rf"(?:(?:{folders})[/\\])?(\w+\.\w+)"
+    return re.sub(file, origin, RENAMED.sub("", diagnostics))
