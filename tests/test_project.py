@@ -27,7 +27,7 @@ MODULES = {
 
 
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -56,17 +56,19 @@ def test_no_imports_run_in_a_circle():
 
 
 def test_one_name_means_one_class():
-    trees = (ast.parse(path.read_text()) for path in MODULES.values())
+    trees = (ast.parse(path.read_text("utf-8")) for path in MODULES.values())
     names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
     assert not {name for name in names if names.count(name) > 1 and not name.startswith("_")}
 
 
 def test_the_compiler_asks_for_traits_and_not_for_targets():
     for path in (each for each in MODULES.values() if {"lowering", "codegen"} & {*each.parts}):
-        assert not re.search(r'"vulkan"|description\.target [!=]=', path.read_text()), path
+        assert not re.search(r'"vulkan"|description\.target [!=]=', path.read_text("utf-8")), path
 
 
-@pytest.mark.parametrize("name", [n for n, path in MODULES.items() if ">>> " in path.read_text()])
+@pytest.mark.parametrize(
+    "name", [n for n, path in MODULES.items() if ">>> " in path.read_text("utf-8")]
+)
 def test_the_examples_in_docstrings(name):
     failed, tried = doctest.testmod(importlib.import_module(name))
     assert tried and not failed
@@ -108,7 +110,9 @@ def test_the_demo_matches_eager(cpu):
         assert re.search(rf"vulkan \({tensors} tensors\) .* \de-\d\d", output)
 
 
-PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {
+    page.name: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
 
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if "```python" in PAGES[name]))
@@ -120,7 +124,7 @@ def test_the_examples_in_the_docs_run(cpu, page, tmp_path, monkeypatch):
         (tmp_path / "test_page.py").write_text(code)
         run_python("-m", "pytest", str(tmp_path), "--slang-update", "-c", "/dev/null")
         [snapshot] = tmp_path.rglob("*.txt")
-        assert "1 x kernel on vulkan" in snapshot.read_text()
+        assert "1 x kernel on vulkan" in snapshot.read_text("utf-8")
         return
     if "si.device(" in code:  # It would stay this process's accelerator.
         assert run_python("-c", f"{code}\nprint(si.counters()['launches'] > 0)").endswith("True\n")

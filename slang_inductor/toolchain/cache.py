@@ -113,3 +113,17 @@ def write_atomically(path: Path, content: bytes) -> None:
         staged.replace(path)
     finally:
         staged.unlink(missing_ok=True)
+
+
+def write_unless_there(path: Path, content: bytes) -> None:
+    """For a file that another process may write too, and then keep open."""
+
+    def is_there() -> bool:
+        return path.exists() and path.read_bytes() == content
+
+    try:
+        if not is_there():
+            write_atomically(path, content)
+    except PermissionError:
+        if not is_there():
+            raise

@@ -1,10 +1,6 @@
 // Barriers on the cpu target. A group's threads run one after another in a fiber. When one waits at
 // a barrier, a new fiber takes the next thread, and once all wait they go on in turn.
-
-#pragma GCC visibility push(default)
-#include <sys/mman.h>
-#include <ucontext.h>
-#pragma GCC visibility pop
+// The system's own header comes first, with `Context` and `Home`.
 
 namespace fibers {
 
@@ -12,15 +8,14 @@ namespace fibers {
 constexpr size_t STACK_BYTES = 1 << 20, MOST = 1024;
 
 struct Fiber {
-    ucontext_t context;
-    char* stack;
+    Context context;
     bool done;
 };
 
 struct Group {
     Fiber fibers[MOST];
-    ucontext_t home;
-    size_t current;
+    Home home;
+    size_t created, current;
     uint32_t next_thread, threads;
     void (*kernel)(ComputeVaryingInput*, void*, void*);
     ComputeVaryingInput place;
@@ -36,31 +31,30 @@ static bool take_thread(uint32_t count, uint32_t* thread) {
 }
 
 __attribute__((noinline)) static void wait_at_barrier() {
-    swapcontext(&group->fibers[group->current].context, &group->home);
+    group->fibers[group->current].context.switch_to(group->home);
 }
 
+// It serves one group after another.
 static void run_fiber() {
-    group->kernel(&group->place, &group->arguments, nullptr);
-    group->fibers[group->current].done = true;
+    for (;;) {
+        group->kernel(&group->place, &group->arguments, nullptr);
+        group->fibers[group->current].done = true;
+        wait_at_barrier();
+    }
 }
 
 static bool resume(size_t at) {
     group->current = at;
-    if (!group->fibers[at].done) swapcontext(&group->home, &group->fibers[at].context);
+    if (!group->fibers[at].done) group->home.switch_to(group->fibers[at].context);
     return !group->fibers[at].done;
 }
 
-__attribute__((noinline)) static void prepare(Fiber& fiber) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    if (!fiber.stack) fiber.stack = (char*)mmap(0, STACK_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
-    if (fiber.stack == MAP_FAILED) throw "no memory for a thread's stack";
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {};
-    fiber.context.uc_stack.ss_sp = fiber.stack;
-    fiber.context.uc_stack.ss_size = STACK_BYTES;
-    fiber.context.uc_link = &group->home;
-    fiber.done = false;
-    makecontext(&fiber.context, run_fiber, 0);
+static void prepare(size_t at) {
+    if (at == group->created) {
+        group->fibers[at].context.create(run_fiber, STACK_BYTES);
+        group->created++;
+    }
+    group->fibers[at].done = false;
 }
 
 // A thread that has returned no longer counts at a barrier, as on CUDA.
@@ -69,7 +63,7 @@ static void run_group() {
     bool waiting = false;
     group->next_thread = group->threads = 0;
     do {
-        prepare(group->fibers[count]);
+        prepare(count);
         waiting |= resume(count++);
     } while (group->next_thread < group->threads);
     while (waiting) {
@@ -81,8 +75,7 @@ static void run_group() {
 struct Owned {
     Owned() { group = new Group(); }
     ~Owned() {
-        for (Fiber& each : group->fibers)
-            if (each.stack && each.stack != MAP_FAILED) munmap(each.stack, STACK_BYTES);
+        for (size_t at = 0; at < group->created; at++) group->fibers[at].context.destroy(STACK_BYTES);
         delete group;
     }
 };
