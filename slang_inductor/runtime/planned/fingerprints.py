@@ -17,6 +17,7 @@ from slang_inductor.codegen.printing.writer import Writer
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.runtime import standalone
 from slang_inductor.runtime.planned.sides import Side
+from slang_inductor.runtime.planned.through_host import bytes_of
 from slang_inductor.stats import totals
 
 WORD = 4
@@ -69,8 +70,22 @@ class HostFingerprint:
         self._words = memory.numpy()[: size // WORD * WORD].view(np.int32)
         self._content = self._words[self._positions].tobytes()
 
-    def matches(self) -> bool:
+    def matches(self, tensor: torch.Tensor) -> bool:
         return self._words[self._positions].tobytes() == self._content
+
+
+class FetchedFingerprint:
+    """Of a tensor that only torch can read. The host waits for each comparison."""
+
+    def __init__(self, tensor: torch.Tensor, size: int) -> None:
+        self._part = range(size)
+        memory = bytes_of(tensor, self._part)
+        within = torch.arange(WORD, device=tensor.device)
+        self._positions = _choose_samples(tensor, memory)[:, None] * WORD + within
+        self._content = memory[self._positions]
+
+    def matches(self, tensor: torch.Tensor) -> bool:
+        return torch.equal(bytes_of(tensor, self._part)[self._positions], self._content)
 
 
 def write_header(side: Side, tensor: torch.Tensor, size: int, copy: int, header: int) -> None:

@@ -17,6 +17,9 @@ class Side(abc.ABC):
     torch_device: torch.device
     asynchronous: bool
     """Whether its work runs behind the host, as on a CUDA stream."""
+    is_host = False
+    """Whether its tensors are in the host's memory."""
+    workarounds: tuple[str, ...] = ()
 
     def selected(self, action: Callable[..., Any], *arguments: Any) -> Any:
         """Calls it with torch's device as the current one, or raises if that cannot be used now."""
@@ -50,6 +53,13 @@ class Side(abc.ABC):
     @abc.abstractmethod
     def copy(self, target: int, source: int, size: int) -> None: ...
 
+    def read(self, tensor: torch.Tensor, part: range, target: int) -> None:
+        """`part` counts bytes from the tensor's first element."""
+        self.copy(target, tensor.data_ptr() + part.start, len(part))
+
+    def write(self, tensor: torch.Tensor, part: range, source: int) -> None:
+        self.copy(tensor.data_ptr() + part.start, source, len(part))
+
     @abc.abstractmethod
     def view(self, pointer: int, size: int) -> torch.Tensor:
         """The memory as a tensor of bytes, which does not own it."""
@@ -58,6 +68,7 @@ class Side(abc.ABC):
 class HostSide(Side):
     torch_device = torch.device("cpu")
     asynchronous = False
+    is_host = True
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue

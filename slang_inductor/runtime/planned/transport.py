@@ -85,7 +85,7 @@ class Transport:
             submits[-1].append(self.copy_commands(tuple(after)))
 
         for (tensor, part, *_), target in zip(uploads, targets, strict=True):
-            side.copy(target, tensor.data_ptr() + part.start, len(part))
+            side.read(tensor, part, target)
             totals.bytes_to_device += len(part)
         if submits:
             if job:
@@ -159,12 +159,12 @@ class Transport:
             # A plain alias, which takes the bytes as they are even if the tensor has the negative
             # bit, and leaves its version as AOTAutograd sets it.
             layout = tensor.shape, tensor.stride()
-            alias = elements.new_empty(0).set_(
+            alias = elements.new_empty(0, device=tensor.device).set_(
                 tensor.untyped_storage(), tensor.storage_offset(), *layout
             )
             alias.copy_(elements.as_strided(*layout, first))
         else:
-            self._side.copy(tensor.data_ptr() + part.start, source, len(part))
+            self._side.write(tensor, part, source)
 
 
 def _read_status(status: Allocation, kernels: Sequence[Kernel], failures: Failures) -> None:

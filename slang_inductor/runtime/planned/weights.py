@@ -28,7 +28,9 @@ class _Weight:
         self.storage = weakref.ref(storage)
         self.versions: dict[int, int] = {}
         """By `id`, the tensors that it is a copy of. It is empty while the copy is not valid."""
-        self.fingerprint: fingerprints.HostFingerprint | None = None
+        self.fingerprint: fingerprints.HostFingerprint | fingerprints.FetchedFingerprint | None = (
+            None
+        )
         self.header = 0
         if device.side.asynchronous:
             padded = size + -size % 8
@@ -44,8 +46,10 @@ class _Weight:
         if self.header:
             copy = self.allocation.pointer
             fingerprints.write_header(device.side, tensor, size, copy, self.header)
-        else:
+        elif device.side.is_host:
             self.fingerprint = fingerprints.HostFingerprint(device.side, tensor, size)
+        else:
+            self.fingerprint = fingerprints.FetchedFingerprint(tensor, size)
         # One at a time, since staging memory for all would be a second copy of the model.
         device.transport.upload(tensor, range(size), self.allocation)
         self.versions = {**twins, id(tensor): version}
@@ -83,7 +87,7 @@ class Weights:
             weight = (known and known.get(key)) or self._adopt(tensor, storage, key)
             version = tensor._version + unwrapped.get(identity, 0)
             if weight.versions.get(identity) != version or (
-                weight.fingerprint and not weight.fingerprint.matches()
+                weight.fingerprint and not weight.fingerprint.matches(tensor)
             ):
                 weight.upload(tensor, version)
             elif weight.header:

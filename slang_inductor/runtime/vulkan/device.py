@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from slang_inductor.errors import TargetError, UnsupportedError
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide, Side
+from slang_inductor.runtime.planned.through_host import ThroughHostSide
 from slang_inductor.runtime.vulkan import api, memory, physical, trust
 from slang_inductor.runtime.vulkan.api import lib, vk
 from slang_inductor.runtime.vulkan.commands import Timestamps
@@ -70,13 +72,16 @@ class VulkanDevice(PlannedDevice):
         if cuda_index is None:
             queue = self._create_queue(())
             side = HostSide(queue)
+        elif sys.platform == "win32":  # Sharing with CUDA takes file descriptors.
+            queue = self._create_queue(())
+            side = ThroughHostSide(queue, torch.device("cuda", cuda_index))
         else:
             from slang_inductor.runtime.vulkan import cuda_side
 
             queue = self._create_queue(cuda_side.EXTENSIONS)
             side = cuda_side.CudaSide(cuda_index, self.handle, queue)
         self._kinds = memory.kinds_of(hardware)
-        shares_memory = side.asynchronous or self._kinds.is_shared
+        shares_memory = side.asynchronous or (side.is_host and self._kinds.is_shared)
         description = dataclasses.replace(hardware.description, shares_memory=shares_memory)
         reads_staging = self._kinds.results == self._kinds.staging
         super().__init__(description, queue, side, hardware.allocation_limit, reads_staging)
@@ -168,5 +173,5 @@ def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDe
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         trust.establish(device)
     device.trim()
-    device.workarounds = physical.workarounds(device.description)
+    device.workarounds = physical.workarounds(device.description) + device.side.workarounds
     return device
