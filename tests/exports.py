@@ -41,6 +41,8 @@ def once(name, make):
 
 def compile_c(*arguments, compiler="cc"):
     present("vulkan")
+    if not shutil.which(compiler):
+        absent("vulkan-headers", f"The C runner's tests need {compiler} too.")
     done = subprocess.run([compiler, *map(str, arguments)], capture_output=True, text=True)
     if "vulkan.h: No such file" in done.stderr:
         absent("vulkan-headers", "Install libvulkan-dev.")

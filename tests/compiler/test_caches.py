@@ -1,7 +1,9 @@
 """The disk caches, and sharing them and the process with Inductor's own backend."""
 
 import json
+import os
 import re
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,6 +130,7 @@ def test_an_entry_is_tied_to_its_key(tmp_path, monkeypatch):
 
 
 @pytest.mark.quick
+@pytest.mark.skipif(os.name == "nt" and not shutil.which("cl"), reason="Inductor needs MSVC.")
 def test_inductor_is_the_same_before_between_and_after(target):
     def fn(x):
         return (x.detach() // 0.3).sum() + x.softmax(0).square().sum()

@@ -15,6 +15,7 @@ def block(x, weight):
     return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).softmax(-1)
 
 
+@pytest.mark.quick
 def test_a_graph_and_its_backward_match_the_cpu():
     arguments = (torch.randn(shape, requires_grad=True) for shape in ((2, 6, 8), (16, 8)))
     check(block, *arguments, ours=compiled(block))
@@ -122,6 +123,7 @@ void twice(TensorView<float> x, TensorView<float> y)
 """
 
 
+@pytest.mark.quick
 def test_users_slang_runs_fuses_and_differentiates(device):
     module, x = si.load_source(SOURCE), torch.randn(6, requires_grad=True)
     check(lambda x: x**3 + 1, x, ours=lambda x: module.cube(x) + 1)

@@ -105,6 +105,7 @@ def test_a_reduction_is_traced_once_for_many_sizes(device, monkeypatch):
     assert not counted["kernels_compiled"]
 
 
+@pytest.mark.quick
 def test_ops_are_gathered_into_few_submits(device):
     x = torch.zeros(4, device=device)
     with counting() as counted:
@@ -120,6 +121,7 @@ def test_an_op_may_read_what_it_writes(device):
     assert_same(x.cpu(), (2 * torch.arange(5000.0) - 1).clamp(min=0), exact=True)
 
 
+@pytest.mark.quick
 def test_any_other_op_runs_on_the_cpu_and_is_named_once(device, monkeypatch):
     monkeypatch.setattr("slang_inductor.torch_device.fallback._named", set())
     x, out = torch.randn(4, 4), torch.empty(0, device=device)

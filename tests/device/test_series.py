@@ -27,6 +27,7 @@ def arguments(side):
     return whole(side, side), torch.zeros(()), torch.arange(3), 2.0
 
 
+@pytest.mark.quick
 def test_a_series_is_one_submit_and_makes_no_tensor_for_itself(device, monkeypatch):
     fn, x, memory = compiled(layers), whole(9, 9).to(device), streamed.current().memory
     assert_same(fn(x).cpu(), layers(x.cpu()))

@@ -19,6 +19,7 @@ def saved(value):
     return file
 
 
+@pytest.mark.quick
 def test_save_and_load(device):
     x = torch.randn(4, 3)
     tensors = {"whole": (whole := x.to(device)), "view": whole[1:].t()}

@@ -175,6 +175,7 @@ def test_the_users_own_wrapper_and_derivative(target, module):
     assert da.tolist() == [2] * 8 and db.tolist() == [7] * 8
 
 
+@pytest.mark.quick
 def test_waves_and_barriers(target, module):
     data, total = torch.arange(48.0), torch.zeros(1)
     with target.launching():

@@ -4,6 +4,7 @@ The package's own function wrappers cost 20 µs a call, and one of them drops it
 """
 
 import functools
+import sys
 from typing import Any
 
 import cffi
@@ -11,9 +12,13 @@ import torch
 
 from slang_inductor.errors import DeviceError, TargetError
 
-HOW_TO_INSTALL = (
+HOW_TO_INSTALL = {
+    "win32": "Install your GPU's driver from its maker. It brings Vulkan and the loader.",
+    "darwin": "Install LunarG's Vulkan SDK, which has MoltenVK and the loader.",
+}.get(
+    sys.platform,
     "Install your GPU's Vulkan driver and the loader (on Debian: libvulkan1). Without a GPU, "
-    "install conda-forge's mesa-lavapipe and set VK_ICD_FILENAMES to its lvp_icd file."
+    "install conda-forge's mesa-lavapipe and set VK_ICD_FILENAMES to its lvp_icd file.",
 )
 
 try:

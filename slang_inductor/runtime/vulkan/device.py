@@ -54,6 +54,7 @@ def _create_device(
         for name in names:
             setattr(part, name, name in hardware.features)
     wanted = {extension for extension, _ in physical.FEATURES.values()} & hardware.extensions
+    wanted |= {"VK_KHR_portability_subset"} & hardware.extensions  # Vulkan requires that.
     queues = [vk.VkDeviceQueueCreateInfo(queueFamilyIndex=family, pQueuePriorities=[1.0])]
     description = vk.VkDeviceCreateInfo(
         pQueueCreateInfos=queues, ppEnabledExtensionNames=[*wanted, *more_extensions]

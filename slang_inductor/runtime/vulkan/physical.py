@@ -1,6 +1,7 @@
 """The machine's Vulkan devices, what each can do, and which to use."""
 
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -294,11 +295,21 @@ def _describe(instance: Any, handle: Any) -> PhysicalDevice:
     )
 
 
+def _portability() -> dict[str, Any]:
+    """MoltenVK does not conform fully, so the loader hides it unless it is asked for."""
+    if sys.platform != "darwin":
+        return {}
+    return {
+        "flags": lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR,
+        "ppEnabledExtensionNames": ["VK_KHR_portability_enumeration"],
+    }
+
+
 @functools.cache
 def listed() -> list[PhysicalDevice]:
     """In the loader's order, which is how users number them."""
     application = vk.VkApplicationInfo(pEngineName="slang-inductor", apiVersion=_VULKAN_1_3)
-    description = vk.VkInstanceCreateInfo(pApplicationInfo=application)
+    description = vk.VkInstanceCreateInfo(pApplicationInfo=application, **_portability())
     instance = ffi.new("VkInstance*")
     try:
         api.check(lib.vkCreateInstance(ffi.addressof(description), NULL, instance))
