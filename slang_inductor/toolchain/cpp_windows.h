@@ -10,6 +10,7 @@
 #define __builtin_lgamma_r(x, sign) __builtin_lgamma(x)
 
 void* operator new(size_t size) { return __builtin_malloc(size); }
+void operator delete(void* memory) noexcept { __builtin_free(memory); }
 void operator delete(void* memory, size_t) noexcept { __builtin_free(memory); }
 
 extern "C" {
