@@ -1,7 +1,9 @@
 """Slang to CUDA C++, and through NVRTC to a cubin."""
 
+import ctypes
 import functools
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,6 +41,15 @@ def _header_flags() -> tuple[str, ...]:
 
     folders = map(find_nvidia_header_directory, ("cudart", "nvcc", "cccl"))
     return tuple(f"-I{folder}" for folder in dict.fromkeys(folders) if folder)
+
+
+def _encoded(flag: str) -> bytes:
+    """On Windows, NVRTC reads paths in the code page. A folder's short name is in all of them."""
+    if sys.platform != "win32" or flag.isascii() or not flag.startswith("-I"):
+        return flag.encode()
+    short = ctypes.create_unicode_buffer(2**15)
+    ctypes.windll.kernel32.GetShortPathNameW(flag[2:], short, len(short))
+    return f"-I{short.value or flag[2:]}".encode("mbcs", "replace")
 
 
 def architecture_for(gpu: tuple[int, ...], known: Sequence[int]) -> str:
@@ -101,7 +112,7 @@ class CudaToolchain(Toolchain):
             source = safe_cpp.prelude("cuda") + _PRELUDE.read_bytes() + safe_cpp.made_safe(code)
             needs = [b"-DSLANG_CUDA_ENABLE_HALF=1"] if b"__half" in code else []
             needs += [b"-default-device"]  # Those headers declare host functions too.
-            options += [*needs, *(flag.encode() for flag in (*_header_flags(), *users.nvrtc))]
+            options += [*needs, *map(_encoded, (*_header_flags(), *users.nvrtc))]
         headers = len(_HOST_HEADERS), [b""] * len(_HOST_HEADERS), _HOST_HEADERS
         _, program = nvrtc.nvrtcCreateProgram(source, f"{shader.name}.cu".encode(), *headers)
         try:
