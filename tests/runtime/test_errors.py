@@ -60,6 +60,7 @@ def test_an_old_torch(monkeypatch):
         call()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has a test of its own.")
 def test_no_cpp_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "/no/such/compiler")
     with pytest.raises(si.SlangError, match=r"needs a C\+\+ compiler.*set CXX"):
@@ -80,6 +81,7 @@ REFUSAL = """
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Wine's Vulkan keeps its first environment.")
 def test_no_vulkan_driver(cpu):
     script = REFUSAL.format(message="(driver|loader) was (not )?found.*mesa-lavapipe")
     run_python("-c", script, VK_DRIVER_FILES="/no/such/driver.json")
@@ -105,6 +107,6 @@ def test_a_slang_error_names_the_saved_source(target, monkeypatch):
     )
     with pytest.raises(si.SlangError, match="undefined identifier 'noSuchFunction'") as caught:
         target.compile(fn, fx_graph_cache=False)(torch.ones(3, device=target.device))
-    saved = re.search(r"saved as (\S+\.slang)", str(caught.value))[1]
+    saved = re.search(r"saved as (.+?\.slang)", str(caught.value))[1]
     assert "noSuchFunction" in Path(saved).read_text()
     target.check(torch.cos, torch.ones(3))
