@@ -138,6 +138,35 @@ def test_only_the_cpu_target_needs_zig():
     assert re.search(r'(?s)True\n.*needs a C\+\+ compiler. Run `pip install "ziglang', output)
 
 
+UNARY = "acos asin asinh atan atanh ceil cos cosh exp exp2 floor log log10 log2 sin sinh tan tanh"
+LIBRARY_CALLS = """
+    vector<T, 4> f(T x) {
+        T table[2000], sine, cosine, whole;  // The stack grows by more than a page.
+        for (int at = 0; at < 2000; at++) table[at] = x * T(at);
+        int exponent;
+        sincos(x, sine, cosine);
+        let parts = frexp(x, exponent) + ldexp(x, 3) + modf(x + 2, whole) + fmod(x, T(0.25));
+        return {SUM, sine - cosine + pow(x, x) + atan2(x, 2) + acosh(x + 1), parts + T(exponent),
+                table[int(x * 1000)] + T(half(x))};
+    }
+"""
+
+
+@pytest.mark.parametrize("kind", [pytest.param("float", marks=on_windows), "double"])
+def test_users_maths_finds_the_systems_library(cpu, kind):
+    total = " + ".join(f"{name}(x)" for name in UNARY.split())
+    x = torch.tensor([0.125, 0.375, 0.75], dtype=getattr(torch, kind))
+    with cpu.launching():
+        actual = cpu.load(LIBRARY_CALLS, defines={"T": kind, "SUM": total}).f(x)
+    expected = (
+        sum(getattr(torch, name)(x) for name in UNARY.split()),
+        x.sin() - x.cos() + x**x + (x / 2).atan() + (x + 1).acosh(),
+        sum(x.frexp()) + 9 * x + x % 0.25,
+        x * (x * 1000) + x,
+    )
+    assert_same(actual, torch.stack(expected, 1))
+
+
 CONVERSIONS = b"""
 extern "C" void convert(int count, double* wide, _Float16* halves, float* back) {
     for (int at = 0; at < count; at++) {

@@ -3,6 +3,10 @@
 #ifdef AFTER_SLANGS_PRELUDE  // Users' code needs all of that one.
 #undef SLANG_PRELUDE_EXPORT
 #define SLANG_PRELUDE_EXPORT static
+// Slang emits these, and its prelude has them only for floats.
+#define F64_asinh __builtin_asinh
+#define F64_acosh __builtin_acosh
+#define F64_atanh __builtin_atanh
 #else
 #include <stddef.h>
 #include <stdint.h>

@@ -115,7 +115,7 @@ def test_an_error_shows_the_users_file_and_line(tmp_path):
         (lambda: si.load_source("", defines={"A": "1\nfloat x;"}), "define A would not end"),
         (lambda: si.load_source("", defines={"A B": 1}), "'A B' is not one"),
         (lambda: si.load_source("[TorchEntryPoint] void f() {}"), r"mark its kernel \[AutoPyBind"),
-        (lambda: si.load_source(ROOT / "a.slang"), "as a str, and got a PosixPath"),
+        (lambda: si.load_source(ROOT / "a.slang"), "as a str, and got a (Posix|Windows)Path"),
         (lambda: si.load(5), "no Slang file at 5"),
         (lambda: si.load_source("", defines=["A"]), "defines is a dict"),
         (lambda: si.load_source("", include_paths=[5]), "include_paths is a list of folders"),
