@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("suite", choices=["ops", "eager", "faults", "fuzz", "functions", "kernels"])
-    add("--target", choices=["cpu", "vulkan", "cuda"], default="cpu")
+    add("--target", choices=["cpu", "vulkan", "d3d12", "cuda"], default="cpu")
     add("--device", choices=["cpu", "cuda"], help="of the tensors; default: cuda on cuda, else cpu")
     add("--samples", type=int, default=3, help="for each op and dtype; default: %(default)s")
     add(
@@ -99,7 +99,7 @@ def main() -> int:
     except re.error as error:
         parser.error(f"--filter is not a regular expression: {error}")
     if flags.suite == "eager":
-        flags.target, flags.device = "vulkan", "cpu"
+        flags.target, flags.device = "d3d12" if flags.target == "d3d12" else "vulkan", "cpu"
     device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
     suite = f"{flags.suite}-uncorrected" if flags.uncorrected else flags.suite
     suite += f"-as-{flags.schedules_of.stem}" if flags.schedules_of else ""

@@ -164,7 +164,7 @@ def _judge_samples(case: str, settings: Settings) -> Iterator[Verdict]:
 @mock.patch.object(database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
 def judge(case: str, settings: Settings) -> Verdict:
     name, kind = case.split()
-    si.device()
+    si.device(settings.target)
     if kind != "errors" and (reason := exceptions.NOT_COMPARABLE.get(name)):
         return Verdict("skipped", reason)
     verdicts = _judge_errors(ops.OPS[name]) if kind == "errors" else _judge_samples(case, settings)

@@ -80,9 +80,9 @@ def main_device(target: str, devices: set[torch.device]) -> torch.device:
             f"{gpus[0] if gpus else 'cpu'}. Move them with .to({target!r}), or use the "
             "target 'auto'."
         )
-    if target == "vulkan" and len(gpus) > 1:
+    if target in option_parsing.GRAPHICS_APIS and len(gpus) > 1:
         raise TargetError(
-            f"On the vulkan target a graph uses one GPU, and this one uses {gpus[0]} and "
+            f"On the {target} target a graph uses one GPU, and this one uses {gpus[0]} and "
             f"{gpus[1]}. Compile each device's part separately."
         )
     return gpus[0] if gpus else _CPU

@@ -9,6 +9,9 @@ from typing import Literal
 
 from slang_inductor.ir import DType
 
+# Without subgroups each thread needs a place in shared memory.
+THREADS_WITHOUT_SUBGROUPS = 256
+
 # What a driver gets wrong. Each is also a switch in `shaders/`, under the same name in capitals.
 DriverFault = Literal[
     "loose_division",  # Quotients and square roots are approximate, which Vulkan allows.
@@ -173,6 +176,8 @@ class Description:
     has_small_storage: bool = True
     """Whether it stores 8 and 16 bits at a time."""
     has_float_atomics: bool = True
+    adds_doubles: bool = True
+    """Whether it can do so atomically, which takes an exchange of 64 bits."""
     wide_atomics: bool = False
     """Whether one instruction adds to four neighbouring floats."""
     overlaps_launches: bool = False
@@ -213,3 +218,26 @@ class Description:
 
 # The core count stays out, so that results do not depend on the number of threads.
 CPU = Description("cpu", "", subgroup_size=1, max_threads=1, processors=32, shared_bytes=0)
+
+# What Shader Model 6.0 promises. It has no fused multiply-add of floats.
+DIRECT3D_FLOOR = Description(
+    "d3d12",
+    "",
+    subgroup_size=1,
+    max_threads=THREADS_WITHOUT_SUBGROUPS,
+    processors=48,
+    shared_bytes=32768,
+    thread_registers=128,
+    owns_memory=True,
+    shares_memory=False,
+    has_vendor_library=False,
+    fixes_group_size=True,
+    has_float64=False,
+    has_small_storage=False,
+    has_float_atomics=False,
+    adds_doubles=False,
+    preserves_specials=(32, 64),
+    preserves_denormals=(64,),
+    faults=("loose_division", "unfused_fma", "loose_half_rounding"),
+    heuristics=nominal_heuristics(128, 65536),
+)

@@ -3,14 +3,24 @@
 import dataclasses
 import difflib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from slang_inductor.errors import OptionError
 
-TARGETS = ("auto", "cuda", "vulkan", "cpu")
+TARGETS = ("auto", "cuda", "vulkan", "d3d12", "cpu")
+GRAPHICS_APIS = ("vulkan", "d3d12")
+"""The targets that take tensors of any device. Each has an option that chooses its own."""
 MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Named = TypeVar("_Named", bound=_HasName)
 
 
 @dataclass(frozen=True)
@@ -20,12 +30,24 @@ class Options:
     vulkan_device: str | None = None
     resident_weights: bool = False
     check_kernels: bool = False
+    d3d12_device: str | None = None
+
+    def choice(self, target: str) -> str | None:
+        """Which of that target's devices to use."""
+        return getattr(self, f"{target}_device", None)
 
     @property
     def place(self) -> str:
         """The target and its device as one string, for an op's argument."""
-        chosen = self.target == "vulkan" and self.vulkan_device is not None
-        return f"{self.target}:{self.vulkan_device}" if chosen else self.target
+        choice = self.choice(self.target)
+        return self.target if choice is None else f"{self.target}:{choice}"
+
+
+def named_by(choice: str | None, devices: Sequence[_Named]) -> list[_Named]:
+    """`choice` is a number, or a part of a name. None takes all."""
+    if choice is not None and choice.isdecimal():
+        return [each for at, each in enumerate(devices) if choice == str(at)]
+    return [each for each in devices if (choice or "").lower() in each.name.lower()]
 
 
 def _reject(what: str, given: object, allowed: Collection[str], cure: str) -> OptionError:
@@ -43,8 +65,9 @@ def parse(
     chosen: dict[str, Any] = {
         "target": os.environ.get("SLANG_INDUCTOR_TARGET") or "auto",
         "mode": mode or "default",
-        "vulkan_device": os.environ.get("SLANG_INDUCTOR_VULKAN_DEVICE") or None,
     }
+    devices = [f"{api}_device" for api in GRAPHICS_APIS]
+    chosen |= {name: os.environ.get(f"SLANG_INDUCTOR_{name.upper()}") or None for name in devices}
     for_inductor = {}
     for spelling, value in given.items():
         name = str(spelling).replace("-", "_")
@@ -63,6 +86,5 @@ def parse(
     for name in ("resident_weights", "check_kernels"):
         if not isinstance(chosen.get(name, False), bool):
             raise OptionError(f"{name} is True or False, not {chosen[name]!r}.")
-    if chosen["vulkan_device"] is not None:
-        chosen["vulkan_device"] = str(chosen["vulkan_device"])
+    chosen |= {name: str(chosen[name]) for name in devices if chosen[name] is not None}
     return Options(**chosen), for_inductor

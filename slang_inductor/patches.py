@@ -218,6 +218,11 @@ CONNECTIONS = [
         hooks.leaves_scatter,
         "On a GPU it sends bools and int64 to ATen for want of atomics, even if nothing is added.",
     ),
+    _patch(
+        "torch._inductor.lowering:needs_fallback_due_to_atomic_add_limitations",
+        hooks.leaves_sum,
+        "It takes every device to add doubles atomically.",
+    ),
 ]
 
 

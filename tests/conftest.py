@@ -11,10 +11,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 import torch
-from support import CACHE_VARIABLES, TARGETS, VALIDATION_LOG, present
+from support import CACHE_VARIABLES, TARGETS, VALIDATION_LOG, absent, present
 from torch._inductor.utils import fresh_cache
 
 from slang_inductor.runtime.devices import open_device
+from slang_inductor.runtime.planned import probes, trust
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -134,7 +135,20 @@ def vulkan(request):
     return present(request.param)
 
 
-@pytest.fixture(params=["vulkan", "cuda", "vulkan-cuda"])
+@pytest.fixture(params=[name for name, each in TARGETS.items() if each.copies])
+def graphics(request):
+    """The targets with memory of their own."""
+    return present(request.param)
+
+
+@pytest.fixture
+def d3d12():
+    if "d3d12" not in TARGETS:
+        absent("d3d12", "It needs Windows, or the stand-in that .ci/direct3d sets up.")
+    return present("d3d12")
+
+
+@pytest.fixture(params=[name for name in TARGETS if name != "cpu"])
 def gpu(request):
     """The targets that run the GPU schedules."""
     return present(request.param)
@@ -155,7 +169,7 @@ def altered(monkeypatch):
     """Makes the vulkan target open a device that is described otherwise, or fails some probes."""
     target = present("vulkan")
 
-    from slang_inductor.runtime.vulkan import physical, probes, trust
+    from slang_inductor.runtime.vulkan import physical
 
     def alter(without=(), failing=(), **changes):
         real = target.runtime.hardware

@@ -3,10 +3,10 @@
 import contextlib
 
 import torch
-from support import Target, assert_same, counting, outcome
+from support import DEVICE_TARGET, Target, assert_same, counting, outcome
 from torch.utils import _pytree as pytree
 
-SLANG, CPU = Target("vulkan", "slang"), Target("cpu", "cpu")
+SLANG, CPU = Target(DEVICE_TARGET, "slang"), Target("cpu", "cpu")
 
 
 def to_cpu(tree):

@@ -14,10 +14,13 @@ from torch.utils import _pytree as pytree
 
 import slang_inductor as si
 from slang_inductor.commands.doctor import examine
+from slang_inductor.options import GRAPHICS_APIS
 from slang_inductor.report.collect import Collector
 from slang_inductor.runtime.observer import observing
 
 ROOT = Path(__file__).parent.parent
+# A process has one slang device. With "d3d12" here, its tests run on Direct3D.
+DEVICE_TARGET = os.environ.get("DEVICE_TARGET", "vulkan")
 CACHE_VARIABLES = ("SLANG_INDUCTOR_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 VALIDATION_LOG = "VK_KHRONOS_VALIDATION_LOG_FILENAME"
 NAN, INF = float("nan"), float("inf")
@@ -38,6 +41,21 @@ class Target:
     def runtime(self):
         return examine(self.name, self.device).device
 
+    @property
+    def copies(self):
+        """Whether kernels run in memory of the device's own."""
+        return self.name in GRAPHICS_APIS
+
+    @property
+    def limits(self):
+        """Defines for Slang with pointers or 64-bit atomics, which Direct3D is tested to refuse."""
+        return {"FLOOR": 1} if self.name == "d3d12" else {}
+
+    def sums_left(self, dtype):
+        """The ops that go to ATen for want of an atomic add."""
+        is_ours = dtype is not torch.float64 or self.runtime.description.adds_doubles
+        return [] if is_ours else ["index_put", "scatter"]
+
     def compile(self, fn, *, dynamic=False, fullgraph=True, **options):
         options = {"target": self.name, **options}
         return torch.compile(
@@ -52,7 +70,7 @@ class Target:
         """For calls outside a graph. Fails unless a kernel runs, on this target."""
         with counting() as counted:
             yield counted
-        assert counted["launches"] and bool(counted["submits"]) == (self.name == "vulkan")
+        assert counted["launches"] and bool(counted["submits"]) == self.copies
 
     @contextlib.contextmanager
     def proving(self, fallbacks=()):
@@ -102,6 +120,9 @@ TARGETS = {
     "cuda": Target("cuda", "cuda"),
     "vulkan-cuda": Target("vulkan", "cuda"),
 }
+# Elsewhere its cases would only skip.
+if sys.platform == "win32" or "SLANG_INDUCTOR_D3D12_STAND_IN" in os.environ:
+    TARGETS["d3d12"] = Target("d3d12", "cpu")
 
 
 def absent(what, reason):

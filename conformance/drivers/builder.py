@@ -15,7 +15,8 @@ from slang_inductor.codegen.tiles.schedule import Tiles
 from slang_inductor.program import saving
 from slang_inductor.program.model import KernelEntry, Policy, Program
 from slang_inductor.runtime.device import DeviceKernel
-from slang_inductor.runtime.vulkan import physical, probes
+from slang_inductor.runtime.planned import probes
+from slang_inductor.runtime.vulkan import physical
 from slang_inductor.runtime.vulkan.device import VulkanDevice
 from slang_inductor.toolchain.cache import digest
 from slang_inductor.toolchain.choice import toolchain_for

@@ -1,5 +1,6 @@
 """Shows versions, devices, and what to install for a missing target."""
 
+import contextlib
 import importlib.metadata
 import os
 import platform
@@ -11,9 +12,10 @@ import torch
 from slang_inductor.backend import check_torch_version
 from slang_inductor.commands.check import report
 from slang_inductor.errors import SlangError
+from slang_inductor.runtime.d3d12 import adapters
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.devices import open_device
-from slang_inductor.toolchain import cache, slang
+from slang_inductor.toolchain import cache, slang, windows
 
 _PACKAGES = ("slang-inductor", "torch", "slangpy", "vulkan", "cuda-bindings")
 
@@ -37,7 +39,7 @@ def examine(target: str, tensors: str) -> Availability:
         cure = "an NVIDIA GPU and its driver" if torch.version.cuda else "a CUDA build of torch"
         return Availability(target, tensors, None, f"Torch finds no CUDA device. It needs {cure}.")
     index = torch.cuda.current_device() if tensors == "cuda" else None
-    choice = os.environ.get("SLANG_INDUCTOR_VULKAN_DEVICE") if target == "vulkan" else None
+    choice = os.environ.get(f"SLANG_INDUCTOR_{target.upper()}_DEVICE")
     try:
         check_torch_version()
         slang.library_path()
@@ -49,12 +51,24 @@ def examine(target: str, tensors: str) -> Availability:
 def examine_all() -> Iterator[Availability]:
     for pair in (("cpu", "cpu"), ("vulkan", "cpu"), ("cuda", "cuda"), ("vulkan", "cuda")):
         yield examine(*pair)
+    if windows.is_present():
+        yield examine("d3d12", "cpu")
 
 
 def _version(package: str) -> str:
     return next(
         (each.version for each in importlib.metadata.distributions(name=package)), "missing"
     )
+
+
+def _list_adapters() -> None:
+    """Even if none of them works. If they cannot be listed, the target's own line says why."""
+    with contextlib.suppress(SlangError):
+        listed = adapters.listed()
+        print("\nThe option d3d12_device takes a number from here, or part of a name:")
+        for number, adapter in enumerate(listed):
+            lacking = f", which lacks {', '.join(adapter.missing)}" if adapter.missing else ""
+            print(f"  {number}: {adapter}{lacking}")
 
 
 def run(check: bool = False) -> bool:
@@ -75,4 +89,6 @@ def run(check: bool = False) -> bool:
 
         print("\nThe option vulkan_device takes a number from here, or part of a name:")
         print(*(f"  {number}: {adapter}" for number, adapter in enumerate(listed())), sep="\n")
+    if windows.is_present():
+        _list_adapters()
     return has_failed or not any(finding.device for finding in findings)

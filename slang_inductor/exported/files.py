@@ -108,10 +108,14 @@ def is_inside(path: str) -> bool:
 
 
 def read_all(folder: Path, plan: Plan) -> dict[str, np.ndarray]:
-    """The runner's own source is the user's to edit, and the Slang is theirs to leave out."""
+    """The runner's own source is the user's to edit, and kernels' sources theirs to leave out."""
 
     def is_checked(file: Path) -> bool:
-        return file.exists() if file.suffix == ".slang" else file.suffix not in (".c", ".h")
+        return (
+            file.exists()
+            if file.suffix == ".slang" or file.parent.name == "hlsl"
+            else file.suffix not in (".c", ".h")
+        )
 
     return {x["path"]: _read(folder, x) for x in plan["files"] if is_checked(folder / x["path"])}
 

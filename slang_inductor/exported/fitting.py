@@ -1,21 +1,33 @@
-"""Which of a plan's families a Vulkan device can run. `runner/si_device.c` asks the same."""
+"""Which of a plan's families a device can run. `runner/si_device.c` asks the same of Vulkan's."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from slang_inductor.errors import TargetError
-from slang_inductor.runtime.vulkan.device import VulkanDevice
+from slang_inductor.runtime.planned.device import PlannedDevice
+
+if TYPE_CHECKING:  # A machine with Direct3D need not have Vulkan's loader.
+    from slang_inductor.runtime.vulkan.device import VulkanDevice
 
 _OLDEST_LAVAPIPE = 25
 
 
-def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
+def _lacking(family: Mapping[str, Any], device: PlannedDevice) -> list[str]:
+    described = device.description
+    if family["api"] != described.target:
+        return [f"the {family['api']} target"]
+    if described.target == "vulkan":
+        return _lacking_on_vulkan(family, cast("VulkanDevice", device))
+    offered = ["DoublePrecisionFloatShaderOps"] * described.has_float64
+    return [name for name in family["needs"] if name not in offered]
+
+
+def _lacking_on_vulkan(family: Mapping[str, Any], device: "VulkanDevice") -> list[str]:
     hardware, described = device.hardware, device.description
     first, last = family["devices"]
     if (
-        family["api"] != described.target
-        or family["vendor"] not in (0, hardware.identity.vendor)
+        family["vendor"] not in (0, hardware.identity.vendor)
         or family["driver"] not in (0, hardware.identity.driver)
         or not first <= hardware.identity.device <= last
     ):
@@ -35,8 +47,8 @@ def _lacking(family: Mapping[str, Any], device: VulkanDevice) -> list[str]:
     return lacking + [f"{each[0]} matrices" for each in family["matrices"] if each not in shapes]
 
 
-def family_for(device: VulkanDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    old = re.match(r"llvmpipe (Mesa (\d+)\S*)", device.hardware.driver)
+def family_for(device: PlannedDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    old = re.search(r", llvmpipe (Mesa (\d+)[^\s)]*)", device.name)
     if old and int(old[2]) < _OLDEST_LAVAPIPE:
         raise TargetError(
             f"Lavapipe of {old[1]} may stop loops after 65,535 iterations, and would then give "

@@ -1,5 +1,6 @@
 """`si.load_exported`: a folder's model as a function of tensors."""
 
+import importlib
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +15,9 @@ from slang_inductor.errors import ProgramError
 from slang_inductor.exported import calls, files, fitting, numbers, trees
 from slang_inductor.exported.sequences import Recorded, Sequencer
 from slang_inductor.options import parse
+from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.memory import Allocation
 from slang_inductor.runtime.streamed import device as streamed
-from slang_inductor.runtime.vulkan.device import VulkanDevice, open_unprobed
 
 _REMEMBERED_SIZES = 64
 
@@ -34,20 +35,23 @@ def load_exported(folder: str | os.PathLike[str]) -> "ExportedModel":
     """Opens a folder that `export` wrote. It traces nothing, and runs no code from the folder.
 
     The model runs on the slang device if there is one, and otherwise on the best Vulkan device.
+    A folder with kernels for Direct3D alone takes the best adapter of that.
     """
     plan = files.read_plan(Path(folder))
     try:
         with ThreadPoolExecutor(1) as pool:  # Opening a GPU takes as long as checking the weights.
             contents = pool.submit(files.read_all, Path(folder), plan)
-            return ExportedModel(_device(), plan, contents.result())
+            return ExportedModel(_device(plan), plan, contents.result())
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise ProgramError(f"{Path(folder, files.PLAN)} is not a valid plan: {error!r}") from error
 
 
-def _device() -> VulkanDevice:
-    choice = parse(None, {"target": "vulkan"}, ())[0].vulkan_device
-    device = streamed.opened[0].planned if streamed.opened else open_unprobed(choice)
-    assert isinstance(device, VulkanDevice)
+def _device(plan: files.Plan) -> PlannedDevice:
+    if streamed.opened:
+        return streamed.opened[0].planned
+    target = "d3d12" if {each["api"] for each in plan["families"]} == {"d3d12"} else "vulkan"
+    api = importlib.import_module(f"slang_inductor.runtime.{target}.device")
+    device: PlannedDevice = api.open_unprobed(parse(None, {"target": target}, ())[0].choice(target))
     return device
 
 
@@ -55,18 +59,18 @@ class ExportedModel:
     """Call it as the model was called, with tensors on the CPU or on the slang device."""
 
     def __init__(
-        self, vulkan: VulkanDevice, plan: files.Plan, contents: Mapping[str, np.ndarray]
+        self, device: PlannedDevice, plan: files.Plan, contents: Mapping[str, np.ndarray]
     ) -> None:
-        self._plan, self._buffers, self._device = plan, plan["buffers"], vulkan
-        self._stream, self._memory = streamed.stream_on(vulkan)
-        self._family = fitting.family_for(vulkan, plan["families"])
+        self._plan, self._buffers, self._device = plan, plan["buffers"], device
+        self._stream, self._memory = streamed.stream_on(device)
+        self._family = fitting.family_for(device, plan["families"])
         self._lasting = {
             at: self._filled(each, contents)
             for at, each in enumerate(self._buffers)
             if each["role"] in ("weights", "state")
         }
         binaries = {each["file"]: contents[each["file"]].tobytes() for each in plan["kernels"]}
-        self._sequencer, self._sized = Sequencer(plan, binaries, vulkan), dict[object, _Sized]()
+        self._sequencer, self._sized = Sequencer(plan, binaries, device), dict[object, _Sized]()
         example = self._at(tuple(each["example"] for each in plan["sizes"]))
         self._reset = self._sequencer.record(self._family["reset"], example.values)
         self.reset()

@@ -11,10 +11,11 @@ import numpy as np
 from slang_inductor.exported import numbers
 from slang_inductor.exported.files import Plan
 from slang_inductor.ir import Check, Kernel
+from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.table import Table, folded_grid
 from slang_inductor.runtime.streamed import device as streamed
 from slang_inductor.runtime.streamed.stream import Command
-from slang_inductor.runtime.vulkan.device import VulkanDevice
+from slang_inductor.toolchain import dxil
 
 _NO_BASE = -1  # The zero that `Table.fill` appends.
 
@@ -28,13 +29,13 @@ class Recorded(NamedTuple):
 
 
 @functools.cache
-def _pipeline(device: VulkanDevice, binary: bytes, whole_subgroups: bool) -> Any:
+def _pipeline(device: PlannedDevice, binary: bytes, whole_subgroups: bool) -> Any:
     """Pipelines last as long as their device, so loading a folder again makes no more."""
-    return device.pipelines.create(binary, whole_subgroups)
+    return device.create_pipeline(binary, whole_subgroups)
 
 
 class Sequencer:
-    def __init__(self, plan: Plan, binaries: Mapping[str, bytes], device: VulkanDevice) -> None:
+    def __init__(self, plan: Plan, binaries: Mapping[str, bytes], device: PlannedDevice) -> None:
         self._plan, self._binaries, self._device = plan, binaries, device
         self._pipelines: dict[int, Any] = {}
 
@@ -64,7 +65,10 @@ class Sequencer:
 
     def _build(self, at: int) -> Any:
         kernel = self._plan["kernels"][at]
-        return _pipeline(self._device, self._binaries[kernel["file"]], kernel["subgroup"] > 0)
+        binary = self._binaries[kernel["file"]]
+        if kernel["file"].endswith(".hlsl"):
+            binary = dxil.compiled(binary, kernel["name"])
+        return _pipeline(self._device, binary, kernel["subgroup"] > 0)
 
     def _checked(self, at: int, bases: Sequence[int]) -> tuple[tuple[Kernel, int], ...]:
         """The stream has status words of its own, and needs of a kernel only its checks."""

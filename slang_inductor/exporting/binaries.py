@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,8 @@ from slang_inductor import progress
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.description import Description
 from slang_inductor.errors import UnsupportedError
-from slang_inductor.toolchain import slang, spirv, workspace
+from slang_inductor.toolchain import dxil, slang, spirv, windows, workspace
+from slang_inductor.toolchain.base import Toolchain
 from slang_inductor.toolchain.choice import toolchain_for
 from slang_inductor.toolchain.shared_memory import shared_bytes
 
@@ -72,6 +74,38 @@ def _needs(shader: Shader, binary: bytes, subgroup: int) -> frozenset[str]:
     )
 
 
+class _Built(NamedTuple):
+    suffix: str
+    content: bytes
+    hlsl: bytes = b""
+
+
+def _build(shader: Shader, toolchain: Toolchain) -> _Built:
+    """Without DXC, a kernel for Direct3D is its HLSL."""
+    if not isinstance(toolchain, dxil.DxilToolchain):
+        return _Built("spv", toolchain.build(shader))
+    head = f"// dxc {' '.join(dxil.DXC_FLAGS)} -E {shader.name}\n".encode()
+    hlsl = head + toolchain.hlsl(shader)
+    hlsl += b"\n" * (-len(hlsl) % 4)  # Runners take every kernel for whole words.
+    is_compiled = windows.is_present()
+    return (
+        _Built("dxil", toolchain.build(shader), hlsl) if is_compiled else _Built("hlsl", hlsl, hlsl)
+    )
+
+
+def _described(shader: Shader, device: Description, path: str, built: _Built) -> Binary:
+    if built.hlsl:
+        needs = ["DoublePrecisionFloatShaderOps"] * bool(
+            re.search(rb"\bdouble\d? \w+_\d", built.hlsl)
+        )
+        shared = device.shared_bytes if b"groupshared" in built.hlsl else 0
+        return Binary(path, 0, shared, frozenset(needs))
+    is_whole = device.subgroup_size > 1 and device.is_whole_subgroups(shader.threads)
+    subgroup = device.subgroup_size if is_whole else 0
+    needs = [*_needs(shader, built.content, subgroup)]
+    return Binary(path, subgroup, shared_bytes(built.content), frozenset(needs))
+
+
 def write(
     folder: Path, wanted: Iterable[tuple[Shader, Description]]
 ) -> Mapping[tuple[Shader, Description], Binary]:
@@ -79,7 +113,7 @@ def write(
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         toolchains: dict[Any, Any] = {pair: toolchain_for(pair[1]) for pair in wanted}
         distinct = dict.fromkeys((shader, each) for (shader, _), each in toolchains.items())
-        built = {(shader, each): pool.submit(each.build, shader) for shader, each in distinct}
+        built = {(shader, each): pool.submit(_build, shader, each) for shader, each in distinct}
         try:
             with progress.shown(
                 lambda: f"built {sum(x.done() for x in built.values())} of {len(built)} kernels"
@@ -88,21 +122,24 @@ def write(
         finally:
             pool.shutdown(cancel_futures=True)
 
-    (folder / "kernels").mkdir()
-    (folder / "slang").mkdir()
     found = {}
     for (shader, device), toolchain in toolchains.items():
         binary = binaries[shader, toolchain]
         title = re.sub(r"\W", "_", shader.name.removeprefix("slang_"), flags=re.ASCII)[:48]
-        name = f"{title}-{hashlib.sha256(binary).hexdigest()[:10]}"
-        if not (file := folder / f"kernels/{name}.spv").exists():
-            file.write_bytes(binary)
+        name = f"{title}-{hashlib.sha256(binary.content).hexdigest()[:10]}"
+        if not (folder / (path := f"kernels/{name}.{binary.suffix}")).exists():
             head = f"// Compiled with {' '.join(toolchain.flags)} -I library\n"
-            (folder / f"slang/{name}.slang").write_bytes((head + shader.source).encode())
-        is_whole = device.subgroup_size > 1 and device.is_whole_subgroups(shader.threads)
-        subgroup = device.subgroup_size if is_whole else 0
-        needs = _needs(shader, binary, subgroup)
-        found[shader, device] = Binary(f"kernels/{name}.spv", subgroup, shared_bytes(binary), needs)
+            _put(folder / path, binary.content)
+            _put(folder / f"slang/{name}.slang", (head + shader.source).encode())
+            if binary.suffix == "dxil":
+                _put(folder / f"hlsl/{name}.hlsl", binary.hlsl)
+        found[shader, device] = _described(shader, device, path, binary)
+    if any(each.suffix == "hlsl" for each in binaries.values()):
+        warnings.warn(
+            "DXC comes only with slangpy for Windows, so the kernels for Direct3D are HLSL and not "
+            "DXIL. The first line of each is the command that compiles it.",
+            stacklevel=4,
+        )
     _write_library(folder / "slang/library", {shader for shader, _ in distinct})
     return found
 
@@ -114,5 +151,9 @@ def _write_library(folder: Path, shaders: Iterable[Shader]) -> None:
         users = workspace.imported_by(shader.source)
         texts |= {Path(name): file.text.encode() for name, file in users.items()}
     for path, text in texts.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(text)
+        _put(folder / path, text)
+
+
+def _put(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content)

@@ -41,12 +41,13 @@ def export(
 
     `model` is a module, a function or an `ExportedProgram`. `args` and `dynamic_shapes` are as for
     `torch.export.export`. `options` may have `families`, a list of some of "portable", "nvidia",
-    "amd" and "intel", and Inductor's options.
+    "amd", "intel" and "d3d12", and Inductor's options. The `target` "d3d12" makes that the default.
     """
     given = dict(options or {})
-    chosen = families.chosen(given.pop("families", None))
+    chosen = families.chosen(given.pop("families", None), given.get("target"))
     request, folder = _request(chosen, given), Path(folder).absolute()
-    runner = sorted(_RUNNER.glob("*.[ch]"))
+    has_vulkan = any(each.description.target == "vulkan" for each in chosen)
+    runner = sorted(_RUNNER.glob("*.[ch]")) if has_vulkan else []
     folders.check_room(folder, [files.PLAN, *(each.name for each in runner)])
     with progress.shown("tracing Python"):
         captured = capture(model, args, dynamic_shapes)
@@ -62,15 +63,13 @@ def export(
 def _request(chosen: Sequence[families.Family], given: Mapping[str, Any]) -> Request:
     device = families.common_ground(chosen)
     known = {"families", *driver.inductor_options()}
-    parsed, for_inductor = option_parsing.parse(None, {"target": device.target, **given}, known)
+    _, for_inductor = option_parsing.parse(None, {"target": device.target, **given}, known)
+    targets = [("target", each.description.target) for each in chosen]
     for name in given:
-        if name.replace("-", "_") not in for_inductor and (name, given[name]) != (
-            "target",
-            device.target,
-        ):
+        if name.replace("-", "_") not in for_inductor and (name, given[name]) not in targets:
             raise OptionError(
                 f"An export does not take {name}={given[name]!r}. Its options are families, and "
                 "torch._inductor.list_options()."
             )
     settings = FOR_PLANS | for_inductor | _SETTINGS
-    return Request(Options(parsed.target), settings, _CPU, {_CPU: Target(device)}, runs_here=False)
+    return Request(Options(device.target), settings, _CPU, {_CPU: Target(device)}, runs_here=False)

@@ -129,6 +129,7 @@ _TENSOR_CORES = _like(
     _GEFORCE, "nvidia-matrices", fragments=(_HALVES, _BFLOATS), converts_sums=True
 )
 
+
 ALL = (
     Family(_TENSOR_CORES, _NVIDIA, _NVIDIA_PROPRIETARY),
     Family(_GEFORCE, _NVIDIA, _NVIDIA_PROPRIETARY),
@@ -138,13 +139,25 @@ ALL = (
     Family(_XE, _INTEL),
     Family(_PORTABLE),
 )
+# Only on request, since a runner for Vulkan has no use for it.
+DIRECT3D = Family(
+    _like(
+        _PORTABLE,
+        "d3d12",
+        target="d3d12",
+        adds_doubles=False,
+        faults=(*_UNPROBED, "folds_zero_quotients"),
+    )
+)
 
 
-def chosen(names: object) -> list[Family]:
-    """A maker's name also stands for its family with matrix units."""
-    known = {family: family.name.partition("-")[0] for family in ALL}
+def chosen(names: object, target: object = "vulkan") -> list[Family]:
+    """A maker's name also stands for its family with matrix units. With no names, it is all
+    those of the target.
+    """
+    known = {family: family.name.partition("-")[0] for family in (*ALL, DIRECT3D)}
     if names is None:
-        return [*ALL]
+        return [DIRECT3D] if target == "d3d12" else [*ALL]
     if not (isinstance(names, list | tuple) and names and all(x in known.values() for x in names)):
         listed = ", ".join(map(repr, dict.fromkeys(known.values())))
         raise OptionError(f"families is a list of some of {listed}, and not {names!r}.")
@@ -155,4 +168,8 @@ def common_ground(families: Sequence[Family]) -> Description:
     """What the one lowering for all of them is for. It splits work enough for the largest."""
     devices = [family.description for family in families]
     largest = max(devices, key=lambda each: each.processors)
-    return dataclasses.replace(largest, shared_bytes=min(each.shared_bytes for each in devices))
+    return dataclasses.replace(
+        largest,
+        shared_bytes=min(each.shared_bytes for each in devices),
+        adds_doubles=all(each.adds_doubles for each in devices),
+    )

@@ -10,7 +10,7 @@ from slang_inductor.errors import ArgumentError, ProgramError
 from slang_inductor.exported import files
 
 # A person may have worked on these. The others can only be damaged.
-_SOURCES = (".c", ".h", ".slang")
+_SOURCES = (".c", ".h", ".slang", ".hlsl")
 
 
 def paths_in(folder: Path) -> list[str]:

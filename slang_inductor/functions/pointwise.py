@@ -143,4 +143,4 @@ def _print_as_needed(out: Writer, slot: Slot, values: list[str], place: str, nee
             out.line(f"let place = {place} + sizeof({kind}) * n;")
             if kind == "float":
                 out.line(f"if ({need} == {SUMMED}) accumulate_(place, values[n]);")
-            out.line(f"if ({need} == {EACH}) *({kind}*)place = values[n];")
+            out.line(f"if ({need} == {EACH}) storeAt_(place, values[n]);")

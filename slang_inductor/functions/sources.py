@@ -87,7 +87,7 @@ class Sources:
         contents = [(part.kind, part.owner, part.text) for part in self._parts]
         self.digest = digest(contents, self._macros, flags)[:12]
         # Tuning records know kernels by names that hold the digest, so what follows stays out.
-        faults = "".join(f"#undef {name.upper()}\n" for name in get_args(DriverFault))
+        faults = "".join(f"#undef {name.upper()}\n" for name in (*get_args(DriverFault), "d3d12"))
         self._macros = faults + self._macros
 
         folder = str((slangpy / "slang").resolve())

@@ -6,13 +6,13 @@ import torch
 
 from slang_inductor.description import CPU, Description
 from slang_inductor.errors import TargetError
-from slang_inductor.options import Options
+from slang_inductor.options import GRAPHICS_APIS, Options
 from slang_inductor.program.model import Target
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.streamed import device as streamed
 
 # What lowering asks of a description. Schedules are chosen later, for the device that is found.
-_LOWERED_FOR = ("owns_memory", "shares_memory", "has_float64")
+_LOWERED_FOR = ("owns_memory", "shares_memory", "has_float64", "adds_doubles")
 
 
 @functools.cache
@@ -27,6 +27,10 @@ def open_device(target: str, cuda_index: int | None, choice: str | None) -> Devi
         from slang_inductor.runtime.vulkan.device import open_vulkan
 
         return open_vulkan(cuda_index, choice)
+    if target == "d3d12":
+        from slang_inductor.runtime.d3d12.device import open_direct3d
+
+        return open_direct3d(cuda_index, choice)
     if target == "cuda":
         from slang_inductor.runtime.direct.cuda import CudaDevice
 
@@ -40,19 +44,26 @@ def target_for(options: Options, tensors: torch.device) -> Target:
     """The CPU is described without being opened, so only its kernels need a C++ compiler."""
     name, choice = tensors.type, None
     if name == streamed.DEVICE_TYPE:
-        return Target(own_device(options.vulkan_device).description, is_torchs=True)
-    if options.target == "vulkan":
-        name, choice = options.target, options.vulkan_device
+        return Target(own_device(options).description, is_torchs=True)
+    if options.target in GRAPHICS_APIS:
+        name, choice = options.target, options.choice(options.target)
     description = CPU if name == "cpu" else open_device(name, tensors.index, choice).description
     return Target(description, tensors.index, choice)
 
 
-def own_device(choice: str | None) -> streamed.StreamedDevice:
-    """The one that `device()` opened. A choice must name that same GPU."""
+def own_device(options: Options) -> streamed.StreamedDevice:
+    """The one that `device()` opened. The options must not name another."""
     device = streamed.current()
-    if choice is not None and (other := open_device("vulkan", None, choice)) is not device.planned:
+    api = device.description.target
+    if options.target in GRAPHICS_APIS and options.target != api:
         raise TargetError(
-            f"vulkan_device={choice!r} names {other.name}, and this process's slang device is "
+            f"This process's slang device runs on {api}, and not on {options.target}. Torch allows "
+            "one, so start another process for the other."
+        )
+    choice = options.choice(api)
+    if choice is not None and (other := open_device(api, None, choice)) is not device.planned:
+        raise TargetError(
+            f"{api}_device={choice!r} names {other.name}, and this process's slang device is "
             f"{device.name}. Torch allows one, so start another process for another GPU."
         )
     return device

@@ -7,6 +7,7 @@ import torch
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError
+from slang_inductor.options import GRAPHICS_APIS, Options
 from slang_inductor.runtime.buffers import BoundShader, Buffer
 from slang_inductor.runtime.device import Device
 from slang_inductor.runtime.devices import open_device, own_device
@@ -19,9 +20,10 @@ from slang_inductor.runtime.streamed.device import DEVICE_TYPE
 def device_for(place: str, tensors: torch.device) -> Device:
     """`place` is an `Options.place`."""
     target, _, choice = place.partition(":")
-    if tensors.type == DEVICE_TYPE and target in ("auto", "vulkan"):
-        return own_device(choice or None)
-    if tensors.type not in ("cpu", "cuda") or target not in ("auto", "vulkan", tensors.type):
+    if tensors.type == DEVICE_TYPE and target in ("auto", *GRAPHICS_APIS):
+        chosen: dict[str, Any] = {f"{target}_device": choice} if choice else {}
+        return own_device(Options(target, **chosen))
+    if tensors.type not in ("cpu", "cuda") or target not in ("auto", *GRAPHICS_APIS, tensors.type):
         raise TargetError(
             f"The {target} target does not fit tensors on {tensors}. Move them, or load the module "
             "with another target."

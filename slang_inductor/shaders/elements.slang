@@ -159,6 +159,7 @@ public struct Float16 : IElement
         case cuda: __intrinsic_asm "unpack_float16($0)";
 #ifndef LOOSE_HALF_WIDENING
         case spirv: return unpackHalves(uint(bits)).x;
+        case hlsl: return f16tof32(uint(bits));
 #endif
         default:
             let magnitude = uint(bits) & 0x7fff;

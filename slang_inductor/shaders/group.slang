@@ -3,6 +3,10 @@
 // Every thread of the group must make each call. SUBGROUP_SIZE is the device's, or 1.
 module group;
 
+#ifdef D3D12
+import bound;
+#endif
+
 public interface IMergeable
 {
     // Associative. `this` covers the earlier elements.
@@ -43,7 +47,11 @@ S butterfly<S : IMergeable, let Stride : int, let Count : int>(S state, int thre
 
 struct Shared<S, let N : int>
 {
+#ifdef D3D12
+    static const SharedWords<This, S, N> slots = SharedWords<This, S, N>();
+#else
     static groupshared S slots[N];
+#endif
 }
 
 struct Several<S : IMergeable, let N : int> : IMergeable
@@ -147,7 +155,11 @@ public S broadcastAcross<S>(S state, int thread)
 {
     typealias Slot = Shared<S[1], 1>;
     GroupMemoryBarrierWithGroupSync();
+#ifdef D3D12
+    if (thread == 0) Slot.slots[0] = { state };
+#else
     if (thread == 0) Slot.slots[0][0] = state;
+#endif
     GroupMemoryBarrierWithGroupSync();
     return Slot.slots[0][0];
 }

@@ -1,6 +1,10 @@
 // How a kernel meets its launch: arguments, its place in the grid, and failed checks.
 module launch;
 
+#ifdef D3D12
+import bound;
+#endif
+
 // CUDA passes the arguments by value. Elsewhere they lie in a table, which on Vulkan lets one
 // recording serve many calls.
 public struct Passed<Arguments>
@@ -8,6 +12,10 @@ public struct Passed<Arguments>
 #ifdef CUDA
     Arguments table;
     public Arguments get() { return table; }
+#elif defined(D3D12)
+    uint low;
+    uint high;
+    public Arguments get() { return Word<>(uint64_t(high) << 32 | low).load<Arguments>(); }
 #else
     Arguments* table;
     public Arguments get() { return *table; }
@@ -23,6 +31,14 @@ public struct Batch<Arguments, let N : int>
         Arguments items[N];
     }
 
+#ifdef D3D12
+    uint low;
+    uint high;
+
+    Word<> at(int byte) { return Word<>(uint64_t(high) << 32 | low, byte); }
+    public uint start(int item) { return at(8 * item).load<uint>(); }
+    public Arguments get(int item) { return at(8 * N + sizeof(Arguments) * item).load<Arguments>(); }
+#else
 #ifdef CUDA
     Table table;
 #else
@@ -31,6 +47,7 @@ public struct Batch<Arguments, let N : int>
 
     [ForceInline] public uint start(int item) { return uint(table.starts[item]); }
     [ForceInline] public Arguments get(int item) { return table.items[item]; }
+#endif
 
     [ForceInline] public int find(uint group)
     {
@@ -41,13 +58,14 @@ public struct Batch<Arguments, let N : int>
     }
 }
 
-// Vulkan allows only 65,535 groups along an axis, so longer grids are folded at this width.
+// Graphics APIs allow only 65,535 groups along an axis, so longer grids are folded at this width.
 static const uint GRID_WIDTH = 32768;
 
 public uint groupIndex(uint3 id)
 {
     __target_switch
     {
+    case hlsl:
     case spirv: return id.y * GRID_WIDTH + id.x;
     default: return id.x;
     }
@@ -58,11 +76,18 @@ public bool isSurplus(int64_t group, int64_t groups)
 {
     __target_switch
     {
+    case hlsl:
     case spirv: return group >= groups;
     default: return false;
     }
 }
 
+#ifdef D3D12
+in uint indexInGroup : SV_GroupIndex;
+
+// Direct3D does not number subgroups. A probe checks that each is a run of these.
+public int threadIndex() { return int(indexInGroup); }
+#else
 // Numbers the threads so that each subgroup is a run. Vulkan does not promise that of its own
 // numbering.
 public int threadIndex()
@@ -83,6 +108,7 @@ public int threadIndex()
 #endif
     }
 }
+#endif
 
 // For a kernel that CUDA may start before the one before it has ended. Until it has waited, it may
 // only prefetch.
@@ -94,6 +120,11 @@ void failAssertion(NativeString message) { __intrinsic_asm "fail_assertion($0)";
 // Where a kernel reports a failed check. On CUDA it asserts instead, as eager does.
 public struct Status
 {
+#ifdef D3D12
+    uint64_t word;
+
+    public void fail(uint code, bool isIndexError) { Word<>(word).store(code); }
+#else
     uint* word;
 
     public void fail(uint code, bool isIndexError)
@@ -104,6 +135,7 @@ public struct Status
         default: *word = code;
         }
     }
+#endif
 
     // For an assertion. Only CUDA needs the message, since its host is not told the code.
     [ForceInline] public void refuse(uint code, NativeString message)

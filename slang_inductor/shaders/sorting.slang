@@ -8,6 +8,10 @@
 // | Radix   | Any others            | Counts a digit in each tile, and moves the items by it     |
 module sorting;
 
+#ifdef D3D12
+import bound;
+#endif
+
 import group;
 import integer;
 import launch;
@@ -67,7 +71,12 @@ Item<Key>[Items] loadSpaced<Key : IInt, Rows : IRows<Key>, let Items : int, let 
 // Items in shared memory.
 struct Shelf<Key : IInt, let Capacity : int>
 {
+#ifdef D3D12
+    typealias Keys = SharedWords<This, Key, Capacity>;
+    static const Keys keys = Keys();
+#else
     static groupshared Key keys[Capacity];
+#endif
     static groupshared uint positions[Capacity];
 
     static Item<Key> get(int slot) { return { keys[slot], positions[slot] }; }

@@ -1,11 +1,14 @@
 // How generated kernels reach global memory. Indices count elements. Users' views have pointers of
 // their own, in users/tensor-view.slang.
 //
-// A Vulkan device defines WORD_STORAGE if it cannot address less than 4 bytes, and
+// A graphics device defines WORD_STORAGE if it cannot address less than 4 bytes, and
 // FLOAT32_ATOMICS if it can add floats atomically.
 module storage;
 
 import elements;
+#ifdef D3D12
+import bound;
+#endif
 
 // N neighbouring elements, still packed: 16-bit floats take half the registers this way.
 public struct Packet<E : IElement, let N : int>
@@ -89,6 +92,18 @@ T compareExchange<T>(T* address, T expected, T desired)
     }
 }
 
+#ifdef D3D12
+#define WORD_AT Word<>
+#define HELD_AT(word) word.load<uint>()
+uint compareExchange(Word<> word, uint expected, uint desired)
+{
+    return word.compareExchange(expected, desired);
+}
+#else
+#define WORD_AT displace<uint>
+#define HELD_AT(word) *word
+#endif
+
 void cudaPrefetch(uint* address) { __intrinsic_asm "prefetch_line($0)"; }
 
 void cudaCopy(uint4* place, uint* address, int bytes) { __intrinsic_asm "copy_quad($0, $1, $2)"; }
@@ -104,6 +119,12 @@ void cudaAtomicAdd4<T>(uint* address, T a, T b, T c, T d)
 // compiler to move its loads.
 public struct Buffer<E : IElement, let Constant : bool>
 {
+#ifdef D3D12
+    uint64_t start;
+
+    T read<T, let Alignment : int>(int64_t byte) { return Word<>(start, byte).load<T>(); }
+    void write<T, let Alignment : int>(int64_t byte, T value) { Word<>(start, byte).store(value); }
+#else
     uint* start;
 
     T read<T, let Alignment : int>(int64_t byte)
@@ -126,6 +147,7 @@ public struct Buffer<E : IElement, let Constant : bool>
         default: *address = value;
         }
     }
+#endif
 
     // How many bytes into its 4-byte word a byte lies.
     int skew(int64_t byte) { return int((uint(uint64_t(start)) + uint(byte)) & 3); }
@@ -155,10 +177,10 @@ public struct Buffer<E : IElement, let Constant : bool>
     // Atomically replaces part of a word, or adds an element to it.
     void updateSmall<let Bytes : int, let Add : bool>(int64_t byte, uint bits)
     {
-        let address = displace<uint>(start, byte - skew(byte));
+        let address = WORD_AT(start, byte - skew(byte));
         let shift = 8 * skew(byte);
         let others = ~(~0u >> (4 - Bytes) % 4 * 8 << shift);
-        for (var seen = *address;;)
+        for (var seen = HELD_AT(address);;)
         {
             let part = Add ? uint(E.encode(E.add(E.decode(seen >> shift), E.decode(bits)))) : bits;
             let found = compareExchange(address, seen, seen & others | part << shift);
@@ -255,6 +277,15 @@ public struct Buffer<E : IElement, let Constant : bool>
         }
     }
 
+#ifdef D3D12
+    // Lowering leaves sums of doubles to ATen, since there is no exchange of 64 bits.
+    public void atomicAdd(int64_t index, E.Value value)
+    {
+        static_assert(!(E is Float64), "Direct3D cannot add doubles atomically.");
+        if (E.BYTES == 8) Word<>(start, 8 * index).addWithCarry(E.encode(value));
+        else updateSmall<E.BYTES, true>(index * E.BYTES, uint(E.encode(value)));
+    }
+#else
     // Starts to copy 16 bytes to CUDA's shared memory. The elements from `live` on become zero.
     public void copyWide(uint4* place, int64_t index, int live)
     {
@@ -316,6 +347,7 @@ public struct Buffer<E : IElement, let Constant : bool>
             seen = found;
         }
     }
+#endif
 }
 
 public typealias Input<E : IElement> = Buffer<E, true>;

@@ -1,4 +1,4 @@
-"""What the three toolchains share: the cache key and error reports."""
+"""What the toolchains share: the cache key and error reports."""
 
 import abc
 import functools

@@ -233,8 +233,10 @@ def test_a_transpose_through_shared_memory(gpu, shape, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
 @pytest.mark.parametrize("shape", [(1, 40_000), (3, 4099)], ids=str)
+@pytest.mark.parametrize("gpu", ["vulkan", "cuda", "vulkan-cuda"], indirect=True)
 def test_a_chained_scan(gpu, monkeypatch, shape, dtype):
     # No driver promises it on Vulkan, but those that we test on start their groups in order.
+    # Direct3D has no such schedule, for want of 64-bit atomics.
     able = dataclasses.replace(gpu.runtime.description, forward_progress=True)
     monkeypatch.setattr(gpu.runtime, "description", able)
     chain = {"chained": True, "part": None, "x_threads": 1, "r_threads": 64, "steps": 2}

@@ -34,8 +34,13 @@ KERNEL void describe(TensorView<int64_t> five, TensorView<bool> mask, TensorView
     facts[0] = uint8_t(five.dims());
     facts[1] = uint8_t(five.size(4));
     facts[2] = uint8_t(five.stride(3));
+#if FLOOR
+    facts[3] = uint8_t(five[0, 0, 0, 0, 1]);
+    facts[999999] = 1;
+#else
     *facts.data_ptr_at(3) = uint8_t(five.data_ptr()[1]);
     *facts.data_ptr_at(999999) = 1;
+#endif
 }
 
 KERNEL void tally(TensorView<int> counts, TensorView<float> sums, TensorView<half> halves, TensorView<uint64_t> wide)
@@ -52,7 +57,11 @@ KERNEL void tally(TensorView<int> counts, TensorView<float> sums, TensorView<hal
     sums.InterlockedAdd(uint2(0, i % 2), 0.5, was);
     sums.InterlockedExchange(uint2(1, 0), 3.0, was);
     halves.InterlockedAdd(i % 3, 1.0h, held);
+#if FLOOR
+    wide[0] = 990ull << 33;
+#else
     wide.InterlockedAdd(0, 1ull << 33, had);
+#endif
 }
 
 extension TensorView<float> { void bump(uint i) { this[i] = this[i] + 1; } }
@@ -64,7 +73,11 @@ KERNEL void route(Pair pair, TensorView<float> a, TensorView<float> b, TensorVie
     var chosen = a;
     if (pair.first[0] > 100) chosen = b;
     chosen[0] = list[which][0];
+#if FLOOR
+    raw[1] = 5;
+#else
     raw.data_ptr()[1] = 5;
+#endif
 }
 
 struct Doubled : IDiffTensorWrapper

@@ -85,7 +85,11 @@ extern static const int STEPS;
 uniform float gain;
 StructuredBuffer<float2> table;
 
+#if FLOOR
+void gather(int i, StructuredBuffer<float> source, RWStructuredBuffer<float> sums, ByteAddressBuffer bytes)
+#else
 void gather(int i, float* source, RWStructuredBuffer<float> sums, ByteAddressBuffer bytes)
+#endif
 {
     sums[i] = STEPS * gain * table[i].y + source[i] + bytes.Load<half>(2 * i);
 }

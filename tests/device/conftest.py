@@ -2,7 +2,7 @@ import warnings
 
 import pytest
 import torch
-from support import present
+from support import DEVICE_TARGET, present
 
 import slang_inductor as si
 from slang_inductor.runtime.streamed import device as streamed
@@ -26,8 +26,8 @@ def _reversed_between_barriers(device, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def device():
-    present("vulkan")
+    present(DEVICE_TARGET)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*no backward on CUDA")
-        yield si.device()
+        yield si.device(DEVICE_TARGET)
     torch.slang.synchronize()

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from on_device import bus_bytes, check, compiled, staying_on_the_device, to_cpu
-from support import assert_same, counting, whole
+from support import DEVICE_TARGET, assert_same, counting, whole
 
 import slang_inductor as si
 from slang_inductor.testing import twins
@@ -49,7 +49,7 @@ def test_a_cpu_scalar_that_the_graph_computes_is_passed_by_value(cpu, device):
     [kernel] = (
         each
         for each in si.explain(scaled, torch.ones(2, device=device), torch.tensor(2.0)).kernels
-        if each.target == "vulkan"
+        if each.target == DEVICE_TARGET
     )
     assert "scalar0" in kernel.source
 
@@ -139,7 +139,7 @@ def test_explain_autotune_and_snapshots(device, tmp_path, monkeypatch):
     model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Dropout()).to(device)
     x = torch.randn(64, 32, device=device)
     kernels = si.explain(model, x).kernels
-    assert kernels and all(each.target == "vulkan" and each.seconds > 0 for each in kernels)
+    assert kernels and all(each.target == DEVICE_TARGET and each.seconds > 0 for each in kernels)
     state = torch.slang.get_rng_state()
     with counting() as counted:
         si.autotune(model, x)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import run_python
+from support import DEVICE_TARGET, run_python
 
 import slang_inductor as si
 from slang_inductor.runtime.streamed.device import current
@@ -110,17 +110,18 @@ def test_an_interrupt_neither_loses_nor_repeats_a_launch(device):
 
 
 def test_a_second_gpu_is_refused(device, monkeypatch):
-    assert si.device() == si.device(vulkan_device=current().planned.hardware.name) == device
+    option = f"{DEVICE_TARGET}_device"
+    assert si.device() == si.device(**{option: current().description.name}) == device
     other = type("Other", (), {"name": "Another GPU"})
     monkeypatch.setattr("slang_inductor.runtime.devices.open_device", lambda *_: other)
     with pytest.raises(si.SlangError, match=r"Another GPU.*another process"):
-        si.device(vulkan_device="Another")
+        si.device(**{option: "Another"})
 
 
 def test_a_lost_device_is_named_by_every_use(device, monkeypatch):
     x = torch.ones(3, device=device)
     with monkeypatch.context() as patch:
-        patch.setattr(current().planned.queue, "lost", api.DeviceLost())
+        patch.setattr(current().planned.queue, "lost", api.DeviceLost("The device was lost."))
         for use in (x.cpu, lambda: x.add_(0), torch.slang.synchronize):
             with pytest.raises(si.SlangError, match="device was lost"):
                 use()

@@ -16,7 +16,7 @@ LINEAR = {"filter": "linear", "address": "clamp"}
 @pytest.fixture
 def module(target):
     with torch.device(target.device), target.launching():
-        yield target.load(SOURCE)
+        yield target.load(SOURCE, defines=target.limits)
 
 
 @pytest.mark.dealt

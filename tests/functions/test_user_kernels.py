@@ -13,7 +13,7 @@ ROW = {"blockSize": (4, 1, 1), "gridSize": (2, 1, 1)}
 @pytest.fixture
 def module(target):
     with torch.device(target.device):
-        yield target.load(SOURCE)
+        yield target.load(SOURCE, defines=target.limits)
 
 
 @pytest.mark.quick
@@ -129,7 +129,7 @@ def test_only_what_may_be_written_is_copied_back(target, module):
         module.route((first, second), a, b, raw, listed, 1).launchRaw((1, 1, 1), (1, 1, 1))
     assert [each._version for each in tensors] == [0, 1, 1, 1, 1, 0, 0]
     assert [second[0], a[0], b[0], raw[1]] == [2, 6, 3, 5]
-    assert counted["bytes_from_device"] == (4 * 16 if target.name == "vulkan" else 0)
+    assert counted["bytes_from_device"] == (4 * 16 if target.copies else 0)
 
 
 RARELY = """
@@ -143,7 +143,11 @@ void rarely(TensorView<float> shape, TensorView<float> grid, TensorView<float> o
 {
     if (cudaBlockDim().x / cudaBlockDim().y > 1) shape[0] = 1;
     if (cudaBlockDim().x - cudaBlockDim().z != cudaBlockIdx().z) grid[0] = 1;
+#if FLOOR
+    odd[0] = 1;
+#else
     if (uint64_t(odd.data_ptr()) % 8 != 0) odd[0] = 1;
+#endif
     if (x * 0 != 0) notANumber[0] = 1;
     if (sizes.size(0) != sizes.size(1)) sizes[0] = 1;
 }
@@ -152,7 +156,8 @@ void rarely(TensorView<float> shape, TensorView<float> grid, TensorView<float> o
 
 
 def test_no_store_is_dropped_because_the_analysis_took_it_for_dead(target):
-    module, rows = target.load(RARELY), torch.zeros(6, 4, device=target.device)[:, 1:]
+    module = target.load(RARELY, defines=target.limits)
+    rows = torch.zeros(6, 4, device=target.device)[:, 1:]
     with target.launching():
         module.rarely(*rows[:5], torch.inf).launchRaw((4, 1, 1), (1, 1, 1))
         module.switched(rows[5]).launchRaw((1, 1, 1), (1, 1, 1))

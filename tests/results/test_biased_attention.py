@@ -50,28 +50,28 @@ def test_on_cudas_tensor_cores(cuda):
 
 
 @pytest.mark.parametrize("fn", [swin, t5])
-def test_it_and_its_gradients_are_eagers(vulkan, fn):
-    compiled, args = vulkan.compile(fn), operands()
-    report = vulkan.check(fn, *args, compiled=compiled)
+def test_it_and_its_gradients_are_eagers(graphics, fn):
+    compiled, args = graphics.compile(fn), operands()
+    report = graphics.check(fn, *args, compiled=compiled)
     assert (
         sum("attention" in kernel.name and "tiles" in kernel.schedule for kernel in report.kernels)
         == 3
     )
 
     args[-1][0, 4] = -INF
-    with vulkan.proving():
-        result = compiled(*vulkan.copy(args)).cpu()
+    with graphics.proving():
+        result = compiled(*graphics.copy(args)).cpu()
     assert result.isnan().any() and torch.equal(result.isnan(), fn(*args).isnan())
 
 
-def test_its_graph_is_cached(vulkan):
+def test_its_graph_is_cached(graphics):
     def fn(q, k, v, bias):
         return (q @ k.mT + bias).softmax(-1) @ v
 
-    args, hits = vulkan.copy([each.detach() for each in operands()[:4]]), []
+    args, hits = graphics.copy([each.detach() for each in operands()[:4]]), []
     for _ in range(2):
         torch.compiler.reset()
-        vulkan.run(fn, *args)
+        graphics.run(fn, *args)
         hits.append(counters["aot_autograd"]["autograd_cache_hit"])
     assert hits[1] == hits[0] + 1
 

@@ -157,7 +157,7 @@ FORMATS = {
 def test_quantised_weights_are_unpacked_by_their_product(gpu, name):
     """Small whole numbers make every sum exact, so a wrong bit shows."""
     unpack, make = FORMATS[name]
-    heights = (2, 24) if gpu.name == "vulkan" else (2, 16)
+    heights = (2, 24) if gpu.copies else (2, 16)
 
     def fn(xs, packed, scales):
         return [F.linear(x, unpack(packed, scales)) for x in xs]
@@ -181,7 +181,7 @@ def test_packed_weights_at_odd_addresses_and_lengths(gpu):
     def fn(xs, packed):
         return [F.linear(x, packed.to(x.dtype)) for x in xs]
 
-    heights = (1, 20) if gpu.name == "vulkan" else (1, 5)
+    heights = (1, 20) if gpu.copies else (1, 5)
     packed = codes(9 * 77 + 1, dtype=torch.int8)[1:].view(9, 77)
     gpu.check(fn, [whole(rows, 77) for rows in heights], packed, exact=True)
 

@@ -77,13 +77,13 @@ def test_ragged_bags(gpu, mode):
     gpu.check(bags, trained(11, 8), indices, OFFSETS, trained(70) if mode == "sum" else None)
 
 
-def test_a_bag_ends_early_and_checks_its_operands(vulkan):
+def test_a_bag_ends_early_and_checks_its_operands(graphics):
     def bags(table, indices, offsets):
         return F.embedding_bag(indices, table, offsets, mode="sum")
 
-    table, indices, offsets = vulkan.copy((whole(11, 4), torch.randint(11, (70,)), OFFSETS))
-    compiled = vulkan.compile(bags)
-    [kernel] = vulkan.check(bags, table, indices, offsets, compiled=compiled, exact=True).kernels
+    table, indices, offsets = graphics.copy((whole(11, 4), torch.randint(11, (70,)), OFFSETS))
+    compiled = graphics.compile(bags)
+    [kernel] = graphics.check(bags, table, indices, offsets, compiled=compiled, exact=True).kernels
     assert "< int(row_length" in kernel.source
     for error, words, bad in (
         (si.SlangError, "offsets must start at 0, never fall", (indices, offsets.roll(1))),
@@ -91,18 +91,18 @@ def test_a_bag_ends_early_and_checks_its_operands(vulkan):
     ):
         with pytest.raises(error, match=words):
             compiled(table, *bad).cpu()
-            assert vulkan.device == "cuda"  # There the next call raises it.
+            assert graphics.device == "cuda"  # There the next call raises it.
             compiled(table, indices, offsets)
 
 
-def test_atomic_gradients_give_way_to_deterministic_algorithms(vulkan):
+def test_atomic_gradients_give_way_to_deterministic_algorithms(graphics):
     def bags(table, indices, offsets):
         return F.embedding_bag(indices, table, offsets).sin()
 
     torch.use_deterministic_algorithms(True)
     try:
         arguments = trained(11, 4), torch.randint(11, (30,)), OFFSETS
-        report = vulkan.check(bags, *arguments, fallbacks=["embedding_bag"])
+        report = graphics.check(bags, *arguments, fallbacks=["embedding_bag"])
     finally:
         torch.use_deterministic_algorithms(False)
     assert any("backward" in each.op for each in report.fallbacks)

@@ -24,7 +24,8 @@ def test_colliding_additions_all_arrive(target, dtype):
         return table.index_add(0, which, rows), table[which] * rows
 
     leaves = (whole(count, 3, dtype=dtype).requires_grad_() for count in (7, 1501))
-    target.check(fn, *leaves, torch.randint(7, (1501,)), exact=True)
+    left = target.sums_left(dtype)
+    target.check(fn, *leaves, torch.randint(7, (1501,)), exact=True, fallbacks=left)
 
 
 def test_scatters_keep_the_rest(target):

@@ -108,7 +108,7 @@ def stored(draw, *shape, dtype):
 
 
 @dtypes
-def test_drawn_products(vulkan, dtype):
+def test_drawn_products(graphics, dtype):
     sides = st.sampled_from([2, 9, 16, 40, 67, 128])
 
     @drawing(dtype)
@@ -119,7 +119,7 @@ def test_drawn_products(vulkan, dtype):
         add = torch.baddbmm if batch else torch.addmm
         with drawn_tiles(data):
             report = check(
-                vulkan,
+                graphics,
                 lambda c, a, b: add(c, a, b, beta=0.5, alpha=2).relu(),
                 *(normal(columns, dtype=dtype, grad=False), a, b),
                 dynamic=data.draw(st.booleans()),
@@ -130,7 +130,7 @@ def test_drawn_products(vulkan, dtype):
 
 
 @some_dtypes
-def test_drawn_convolutions(vulkan, dtype):
+def test_drawn_convolutions(graphics, dtype):
     @drawing(dtype)
     @given(st.sampled_from([2, 1, 2, 3]), st.booleans(), st.booleans(), st.data())
     def run(rank, transposed, channels_last, data):
@@ -155,7 +155,7 @@ def test_drawn_convolutions(vulkan, dtype):
             assume(False)
         with drawn_tiles(data):
             dynamic = data.draw(st.sampled_from([False, False, True]))
-            check(vulkan, lambda *a: convolve(*a, **how), *args, tiled=False, dynamic=dynamic)
+            check(graphics, lambda *a: convolve(*a, **how), *args, tiled=False, dynamic=dynamic)
 
     run()
 
@@ -174,7 +174,7 @@ def mask_of(kind, queries, keys, dtype):
 
 
 @some_dtypes
-def test_drawn_attention(vulkan, dtype):
+def test_drawn_attention(graphics, dtype):
     lengths, sizes = st.sampled_from([70, 1, 17, 64, 130]), st.sampled_from([16, 8, 20, 32])
     kinds = st.sampled_from(["causal", "window", "none", "padding", "bias"])
 
@@ -190,7 +190,7 @@ def test_drawn_attention(vulkan, dtype):
         how = {"is_causal": kind == "causal", "enable_gqa": True}
         with drawn_tiles(data):
             check(
-                vulkan,
+                graphics,
                 lambda *a: attend(*a, **how),
                 *args + [mask] * (mask is not None),
                 dynamic=data.draw(st.sampled_from([False, False, True])),
@@ -241,29 +241,29 @@ def test_cuda_leaves_atens_fastest_attention_and_takes_the_rest(cuda):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-def test_rows_that_are_partly_aligned_load_in_pieces(vulkan, dtype):
+def test_rows_that_are_partly_aligned_load_in_pieces(graphics, dtype):
     """The NaN beside each row shares its last piece."""
     a, b = torch.full((2, 24, 22), NAN, dtype=dtype)[..., :21].normal_()
-    [kernel] = check(vulkan, lambda a, b: a @ b.mT, a, b).kernels
+    [kernel] = check(graphics, lambda a, b: a @ b.mT, a, b).kernels
     assert kernel.source.count("loadInPieces") == 2
 
 
-def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(vulkan):
+def test_long_odd_rows_are_aligned_once_by_the_kernel_that_computes_them(graphics):
     def fn(x, right, left):
         x = x.tanh()
         return x @ right, x.t() @ left
 
     shapes = (24, 1027), (1027, 256), (24, 256)
-    kernels = check(vulkan, fn, *(normal(*each, grad=False) for each in shapes)).kernels
+    kernels = check(graphics, fn, *(normal(*each, grad=False) for each in shapes)).kernels
     assert [each.source.count("loadWide") for each in kernels[1:]] == [2, 2]
 
 
 @pytest.mark.parametrize(
     ("head", "mask_shape"), [(16, (3, 40, 50)), (16, (2, 3, 40, 50)), (136, (2, 1, 1, 50))]
 )
-def test_a_learnt_mask_and_large_heads(vulkan, head, mask_shape):
+def test_a_learnt_mask_and_large_heads(graphics, head, mask_shape):
     args = normal(2, 3, 40, head), normal(2, 3, 50, head), normal(2, 3, 50, head)
-    check(vulkan, attend, *args, normal(*mask_shape))
+    check(graphics, attend, *args, normal(*mask_shape))
 
 
 def repeated(x, times=2):
@@ -281,7 +281,7 @@ def repeated(x, times=2):
     ids=["a static cache", "a growing cache", "a bias for each head"],
 )
 def test_few_queries_split_their_keys_and_read_shared_ones_in_place(
-    vulkan, dtype, queries, keys, mask_shape, dynamic
+    graphics, dtype, queries, keys, mask_shape, dynamic
 ):
     shapes = (2, 4, queries, 8), (2, 2, keys, 8), (2, 2, keys, 16)
     args = [normal(*shape, dtype=dtype, grad=False) for shape in shapes]
@@ -295,64 +295,64 @@ def test_few_queries_split_their_keys_and_read_shared_ones_in_place(
     def fn(query, key, value, *mask):
         return attend(query, repeated(key), repeated(value), *mask)
 
-    kernels = check(vulkan, fn, *args, dynamic=dynamic).kernels
+    kernels = check(graphics, fn, *args, dynamic=dynamic).kernels
     [tiled] = (at for at, kernel in enumerate(kernels) if "tiles" in kernel.schedule)
     assert len(kernels) == tiled + 2 and not any("clone" in kernel.name for kernel in kernels)
 
 
-def test_parts_of_a_row_that_a_large_number_masks_weigh_as_their_keys_do(vulkan):
+def test_parts_of_a_row_that_a_large_number_masks_weigh_as_their_keys_do(graphics):
     query, key, value = (normal(1, 2, count, 8, grad=False) for count in (1, 70, 70))
-    args = vulkan.copy((query, key, value, torch.full((1, 70), -1e30)))
-    assert_same(vulkan.run(attend, *args).cpu(), value.mean(2, keepdim=True))
+    args = graphics.copy((query, key, value, torch.full((1, 70), -1e30)))
+    assert_same(graphics.run(attend, *args).cpu(), value.mean(2, keepdim=True))
 
 
-def test_heads_that_are_repeated_in_another_order_are_copied(vulkan):
+def test_heads_that_are_repeated_in_another_order_are_copied(graphics):
     def fn(query, key):
         key = key[:, None].expand(1, 2, 2, 9, 8).reshape(1, 4, 9, 8)
         return attend(query, key, key)
 
-    check(vulkan, fn, normal(1, 4, 1, 8, grad=False), normal(1, 2, 9, 8, grad=False))
+    check(graphics, fn, normal(1, 4, 1, 8, grad=False), normal(1, 2, 9, 8, grad=False))
 
 
 @pytest.mark.quick
 @dtypes
-def test_a_layer_uses_the_devices_best_unit(vulkan, dtype):
+def test_a_layer_uses_the_devices_best_unit(graphics, dtype):
     args = normal(40, 32, dtype=dtype), normal(24, 32, dtype=dtype), normal(24, dtype=dtype)
-    report = check(vulkan, lambda *a: F.gelu(F.linear(*a)), *args)
-    offered = {str(each.dtype) for each in vulkan.runtime.description.fragments}
+    report = check(graphics, lambda *a: F.gelu(F.linear(*a)), *args)
+    offered = {str(each.dtype) for each in graphics.runtime.description.fragments}
     [kernel] = report.graphs[0].kernels
     assert ("cooperative" in kernel.schedule) == (str(dtype).removeprefix("torch.") in offered)
-    assert "float16" in offered or "llvmpipe" not in vulkan.runtime.name
+    assert "float16" in offered or "llvmpipe" not in graphics.runtime.name
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_attention_where_sums_cannot_become_operands(vulkan, monkeypatch, dtype):
-    lacking = dataclasses.replace(vulkan.runtime.description, converts_sums=False)
-    monkeypatch.setattr(vulkan.runtime, "description", lacking)
+def test_attention_where_sums_cannot_become_operands(graphics, monkeypatch, dtype):
+    lacking = dataclasses.replace(graphics.runtime.description, converts_sums=False)
+    monkeypatch.setattr(graphics.runtime, "description", lacking)
     with fresh_cache():
-        check(vulkan, attend, *(normal(1, 2, 40, 16, dtype=dtype) for _ in "qkv"))
+        check(graphics, attend, *(normal(1, 2, 40, 16, dtype=dtype) for _ in "qkv"))
 
 
-def test_the_largest_heads(vulkan):
+def test_the_largest_heads(graphics):
     args = (normal(1, 1, 20, 128, dtype=torch.bfloat16) for _ in "qkv")
-    check(vulkan, lambda *a: attend(*a, is_causal=True), *args)
+    check(graphics, lambda *a: attend(*a, is_causal=True), *args)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-def test_scores_that_keep_growing_and_lowest_masks(vulkan, dtype):
+def test_scores_that_keep_growing_and_lowest_masks(graphics, dtype):
     key = torch.arange(100.0)[:, None].expand(100, 8).to(dtype).contiguous()[None]
     mask = torch.zeros(3, 100, dtype=dtype)
     mask[1, 50:] = torch.finfo(dtype).min
     query, value = torch.ones(1, 3, 8, dtype=dtype), normal(1, 100, 8, dtype=dtype, grad=False)
-    check(vulkan, lambda *a: attend(*a, scale=0.125), query, key, value, mask)
+    check(graphics, lambda *a: attend(*a, scale=0.125), query, key, value, mask)
 
 
-def test_dropout_draws_the_same_weights_in_both_directions(vulkan):
+def test_dropout_draws_the_same_weights_in_both_directions(graphics):
     """With the identity for values, the result is the weights themselves."""
-    query, key, value = vulkan.copy([normal(2, 3, 40, 8), normal(2, 3, 32, 8), torch.eye(32)])
+    query, key, value = graphics.copy([normal(2, 3, 40, 8), normal(2, 3, 32, 8), torch.eye(32)])
     value = value.expand(2, 3, 32, 32).clone().requires_grad_()
-    compiled = vulkan.compile(lambda *a: attend(*a, dropout_p=0.25))
-    with vulkan.proving(["seeds", "randint"]):
+    compiled = graphics.compile(lambda *a: attend(*a, dropout_p=0.25))
+    with graphics.proving(["seeds", "randint"]):
         actual = outcome(compiled, [query, key, value])
     kept = actual["result"] != 0
     assert abs(kept.float().mean() - 0.75) < 0.03 and not torch.equal(kept[0], kept[1])
@@ -376,42 +376,42 @@ def test_dropouts_draws_are_unrelated(gpu, monkeypatch):
     assert torch.stack([signs.mean(), *means]).abs().max() < 5 / signs.numel() ** 0.5
 
 
-def test_attention_takes_memory_linear_in_the_sequence(vulkan):
-    x = vulkan.copy(normal(1, 1, 1024, 8))
+def test_attention_takes_memory_linear_in_the_sequence(graphics):
+    x = graphics.copy(normal(1, 1, 1024, 8))
     report = si.explain(lambda x: attend(x, x, x, dropout_p=0.1), x, options={"target": "vulkan"})
     assert len(report.graphs) == 2 and all(g.heap_bytes < 10 * x.nbytes for g in report.graphs)
 
 
 @pytest.mark.quick
-def test_torchs_own_transformer_layer_and_a_convolution(vulkan):
+def test_torchs_own_transformer_layer_and_a_convolution(graphics):
     layers = nn.Conv1d(8, 16, 3), nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0)
-    stem, layer = (each.to(vulkan.device) for each in layers)
-    report = vulkan.check(lambda x: layer(stem(x).permute(2, 0, 1)), normal(2, 8, 22))
+    stem, layer = (each.to(graphics.device) for each in layers)
+    report = graphics.check(lambda x: layer(stem(x).permute(2, 0, 1)), normal(2, 8, 22))
     assert [len(graph.regions) for graph in report.graphs] == [1, 1]
     assert sum("attention" in kernel.name for kernel in report.kernels) >= 3
 
 
-def test_attention_in_inference_mode_and_under_autocast(vulkan):
-    x = vulkan.copy(normal(1, 2, 20, 16, grad=False))
-    with torch.inference_mode(), torch.autocast(vulkan.device, torch.bfloat16):
-        assert vulkan.check(lambda x: attend(x, x, x) @ x.mT / 16, x).kernels
+def test_attention_in_inference_mode_and_under_autocast(graphics):
+    x = graphics.copy(normal(1, 2, 20, 16, grad=False))
+    with torch.inference_mode(), torch.autocast(graphics.device, torch.bfloat16):
+        assert graphics.check(lambda x: attend(x, x, x) @ x.mT / 16, x).kernels
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_one_row_is_a_plain_reduction(vulkan, transposed):
+def test_one_row_is_a_plain_reduction(graphics, transposed):
     weight = normal(300, 64, grad=False).T if transposed else normal(64, 300, grad=False)
-    report = check(vulkan, lambda x, w: (x @ w).tanh(), torch.randn(1, 64), weight, tiled=False)
+    report = check(graphics, lambda x, w: (x @ w).tanh(), torch.randn(1, 64), weight, tiled=False)
     assert [k.schedule for k in report.kernels if "tiles" not in k.schedule] and len(
         report.kernels
     ) == 1
 
 
-def test_a_thin_result_splits_its_sum(vulkan):
-    [kernel] = check(vulkan, torch.mm, torch.randn(8, 8000), torch.randn(8000, 8)).kernels
+def test_a_thin_result_splits_its_sum(graphics):
+    [kernel] = check(graphics, torch.mm, torch.randn(8, 8000), torch.randn(8000, 8)).kernels
     assert "parts of" in kernel.schedule
 
 
-def test_products_beside_their_neighbours(vulkan):
+def test_products_beside_their_neighbours(graphics):
     def fn(x, w, v, nothing):
         gated = F.silu(x @ w) * (x @ v)
         addend = torch.addmm(x * NAN, x, w, beta=0)
@@ -419,15 +419,15 @@ def test_products_beside_their_neighbours(vulkan):
         x.copy_(x @ x.T)
         return gated.sum(0), addend.T + 1, constant, torch.cat([w @ v, v @ w], 1)
 
-    check(vulkan, fn, *(torch.randn(24, 24) for _ in range(3)), torch.randn(24, 0))
+    check(graphics, fn, *(torch.randn(24, 24) for _ in range(3)), torch.randn(24, 0))
 
 
-def test_one_graph_serves_changing_sizes(vulkan):
-    compiled = vulkan.compile(lambda x, w: attend(*[x @ w] * 3, is_causal=True), dynamic=True)
+def test_one_graph_serves_changing_sizes(graphics):
+    compiled = graphics.compile(lambda x, w: attend(*[x @ w] * 3, is_causal=True), dynamic=True)
     for batch, length in [(3, 5), (4, 40), (2, 35)]:
-        x, w = vulkan.copy([torch.randn(batch, 2, length, 16), torch.randn(16, 16) / 4])
+        x, w = graphics.copy([torch.randn(batch, 2, length, 16), torch.randn(16, 16) / 4])
         stance = "fail_on_recompile" if length > 5 else "default"
-        with torch.compiler.set_stance(stance), vulkan.proving():
+        with torch.compiler.set_stance(stance), graphics.proving():
             actual = compiled(x, w)
         torch.testing.assert_close(
             actual, attend(*[x @ w] * 3, is_causal=True), rtol=1e-4, atol=1e-4
@@ -447,19 +447,19 @@ POOLS = {
 
 
 @pytest.mark.parametrize("name", POOLS)
-def test_other_layers_stay_on_the_device(vulkan, name):
-    check(vulkan, POOLS[name], normal(2, 3, 12, 12, dtype=torch.bfloat16), tiled=False)
+def test_other_layers_stay_on_the_device(graphics, name):
+    check(graphics, POOLS[name], normal(2, 3, 12, 12, dtype=torch.bfloat16), tiled=False)
 
 
-def test_what_is_not_covered_goes_to_aten_with_its_reason(vulkan):
+def test_what_is_not_covered_goes_to_aten_with_its_reason(graphics):
     def fn(x, heads):
         return (x @ x).relu(), attend(heads, heads, heads) + 1
 
     args = torch.randn(9, 9).double(), torch.randn(1, 1, 4, 16).double()
-    report = vulkan.check(fn, *args, fallbacks=["mm", "attention"])
+    report = graphics.check(fn, *args, fallbacks=["mm", "attention"])
     reasons = " ".join(each.reason for each in report.fallbacks)
     assert "bfloat16" in reasons
-    assert "at most 32 bits" in reasons or vulkan.device == "cuda"  # ATen makes products of it.
+    assert "at most 32 bits" in reasons or graphics.device == "cuda"  # ATen makes products of it.
 
 
 def test_other_targets_and_backends_keep_atens_attention(cpu):
@@ -469,13 +469,16 @@ def test_other_targets_and_backends_keep_atens_attention(cpu):
     assert not torch.ops.aten.scaled_dot_product_attention.default.py_kernels
 
 
-def test_tiles_are_tuned_and_recorded(vulkan, tmp_path, monkeypatch):
+def test_tiles_are_tuned_and_recorded(graphics, tmp_path, monkeypatch):
     monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))
-    args, options = vulkan.copy([torch.randn(20, 24), torch.randn(24, 20)]), {"target": "vulkan"}
+    args, options = (
+        graphics.copy([torch.randn(20, 24), torch.randn(24, 20)]),
+        {"target": graphics.name},
+    )
     with fresh_cache(), counting() as counted:
         [tuned] = si.autotune(torch.mm, args, options=options).kernels
     assert counted["tuning_trials"] > 2 and "tiles" in tuned.schedule
     torch.compiler.reset()
     with fresh_cache(), counting() as counted:
-        [kernel] = check(vulkan, torch.mm, *(x.cpu() for x in args), mode="max-autotune").kernels
+        [kernel] = check(graphics, torch.mm, *(x.cpu() for x in args), mode="max-autotune").kernels
     assert kernel.schedule == tuned.schedule and not counted["tuning_trials"]

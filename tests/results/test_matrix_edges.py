@@ -12,14 +12,14 @@ attend = F.scaled_dot_product_attention
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_attentions_gradient_where_a_large_number_masks_whole_rows(vulkan, dtype):
+def test_attentions_gradient_where_a_large_number_masks_whole_rows(graphics, dtype):
     """With three dimensions eager uses no flash kernel, which would have the same fault."""
     numbers = torch.tensor([-1e9, torch.finfo(dtype).min, 1e12, -1e30, -INF, 0])[:, None, None]
     hidden = torch.ones(20, 20, dtype=torch.bool).triu(1) | (torch.arange(20) < 3)
     mask = torch.where(hidden, numbers, 0).to(dtype)
     # Small, so that the weights' rounding to 16 bits stays within the tolerance.
     args = [(torch.randn(6, 20, 8) / 4).to(dtype).requires_grad_() for _ in "qkv"]
-    report = vulkan.check(lambda *a: attend(*a) / 8, *args, mask)
+    report = graphics.check(lambda *a: attend(*a) / 8, *args, mask)
     assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
 
 
@@ -41,16 +41,16 @@ TRANSPOSED = {
 
 
 @pytest.mark.parametrize("name", TRANSPOSED)
-def test_a_transposed_convolution_keeps_an_infinity_in_its_window(vulkan, name):
+def test_a_transposed_convolution_keeps_an_infinity_in_its_window(graphics, name):
     x, weight, how = TRANSPOSED[name]
     convolve = getattr(F, f"conv_transpose{len(x) - 2}d")
-    compiled = vulkan.compile(lambda *a: convolve(*a, **how))
+    compiled = graphics.compile(lambda *a: convolve(*a, **how))
     for args in (
         (with_specials(*x), whole(*weight).abs() + 1),
         (whole(*x).abs() + 1, with_specials(*weight)),
     ):
-        with vulkan.proving() as report:
-            actual = compiled(*vulkan.copy(args))
+        with graphics.proving() as report:
+            actual = compiled(*graphics.copy(args))
         # In float64 on the CPU, ATen multiplies only what meets.
         expected = convolve(*(each.double() for each in args), **how)
         assert expected.isinf().any() and expected.isfinite().any()
@@ -60,7 +60,7 @@ def test_a_transposed_convolution_keeps_an_infinity_in_its_window(vulkan, name):
     assert ("parts" in schedules) == (name == "in parts")
 
 
-def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan):
+def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(graphics):
     dtype = torch.float16  # It takes cooperative matrices.
 
     def gradients(convolve, x, weight, gradient):
@@ -72,8 +72,8 @@ def test_a_strided_convolutions_gradients_keep_an_infinity_in_its_window(vulkan)
         return F.conv2d(x, weight, stride=2, padding=1)
 
     args = whole(1, 3, 6, 6).abs() + 1, with_specials(32, 3, 3, 3), with_specials(1, 32, 3, 3)
-    with vulkan.proving():
-        actual = gradients(vulkan.compile(convolve), *vulkan.copy([x.to(dtype) for x in args]))
+    with graphics.proving():
+        actual = gradients(graphics.compile(convolve), *graphics.copy([x.to(dtype) for x in args]))
     expected = gradients(convolve, *(each.double() for each in args))
     for got, wanted in zip(actual, expected, strict=True):
         torch.testing.assert_close(got.cpu(), wanted.to(dtype), equal_nan=True)
@@ -182,12 +182,12 @@ def test_operands_that_eager_refuses_are_refused(target):
             target.compile(lambda *a, fn=fn: fn(*a))(*target.copy(args))
 
 
-def test_a_graph_for_any_size_refuses_operands_that_stop_fitting(vulkan):
-    compiled = vulkan.compile(lambda *a: attend(*a), dynamic=True)
-    with vulkan.proving():
-        compiled(*vulkan.copy([QUERIES, KEYS, KEYS.clone()]))
+def test_a_graph_for_any_size_refuses_operands_that_stop_fitting(graphics):
+    compiled = graphics.compile(lambda *a: attend(*a), dynamic=True)
+    with graphics.proving():
+        compiled(*graphics.copy([QUERIES, KEYS, KEYS.clone()]))
     with pytest.raises(si.SlangError, match="9 keys and 11 values"):
-        compiled(*vulkan.copy([QUERIES, KEYS, ones(1, 2, 11, 8)]))
+        compiled(*graphics.copy([QUERIES, KEYS, ones(1, 2, 11, 8)]))
 
 
 # The input's lengths, and the window with its stride and padding.

@@ -35,22 +35,25 @@ def test_a_users_kernel_reads_and_writes_it(target):
     assert z.tolist() == [1 + 22j, 3 + 44j, 5 + 66j, 7 + 88j]
 
 
-def test_a_copy_back_with_gaps_moves_bytes_as_a_dense_one_does(vulkan):
+def test_a_copy_back_with_gaps_moves_bytes_as_a_dense_one_does(graphics):
     from slang_inductor.runtime.planned.transport import Transfer
 
-    device, source = vulkan.runtime, numbers(vulkan)
+    device, source = graphics.runtime, numbers(graphics)
     z, room = torch.zeros_like(source), device.exclusively(device.heaps.allocate, source.nbytes)
     upload = Transfer(source, range(source.nbytes), room, 0)
     device.run([upload], None, [Transfer(z.conj().imag, range(28), room, 4, strided=True)])
     assert z.tolist() == [2j, 4j, 6j, 8j]
 
 
-def test_a_resident_weight_has_it(vulkan):
+def test_a_resident_weight_has_it(graphics):
     def scale(x, weight):
         return x * weight
 
-    compiled, x = vulkan.compile(scale, resident_weights=True), torch.ones(4, device=vulkan.device)
-    z = numbers(vulkan)
+    compiled, x = (
+        graphics.compile(scale, resident_weights=True),
+        torch.ones(4, device=graphics.device),
+    )
+    z = numbers(graphics)
     for view in (z.imag, z.conj().imag, z.imag):
         with torch.no_grad(), counting() as counted:
             assert_same(compiled(x, nn.Parameter(view)), x * view)

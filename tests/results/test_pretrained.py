@@ -1,4 +1,4 @@
-"""Published weights. Run with `pytest -m pretrained`, after installing the `models` extra."""
+"""Published weights. Run with `pytest -m pretrained`."""
 
 import copy
 import runpy
@@ -23,7 +23,7 @@ def assert_same_gradients(target, model, loss_of, bound=1e-3):
     exact = copy.deepcopy(model).double()
     expected = torch.autograd.grad(loss_of(exact, torch.float64), list(exact.parameters()))
     parameters = list(model.parameters())
-    with target.proving(LIBRARY_OPS):
+    with target.proving(LIBRARY_OPS + target.sums_left(parameters[0].dtype)):
         loss = loss_of(target.compile(model), parameters[0].dtype)
         actual = torch.autograd.grad(loss, parameters)
     assert all(error < bound for error in map(distance, actual, expected))
@@ -78,10 +78,9 @@ def test_distilgpt2_gradients(target, gpt):
 
 @pytest.fixture
 def resnet(target):
-    import timm
+    from resnet import resnet18
 
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    return model.to(target.device), torch.randn(4, 3, 96, 96, device=target.device)
+    return resnet18().to(target.device), torch.randn(4, 3, 96, 96, device=target.device)
 
 
 @torch.no_grad()

@@ -45,9 +45,9 @@ def test_manual_seed_decides_the_stream(target):
     assert not torch.equal(runs[0][:4], runs[0][4:])
 
 
-def test_targets_draw_the_same_numbers(vulkan):
+def test_targets_draw_the_same_numbers(graphics):
     results = []
-    for each in (vulkan, present(vulkan.device)):
+    for each in (graphics, present(graphics.device)):
         torch.manual_seed(5)
         results.append(
             each.run(torch.rand_like, torch.empty(64, 40, device=each.device), fallbacks=SEEDS)

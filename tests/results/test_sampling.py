@@ -68,21 +68,21 @@ def test_bad_probabilities_are_named(gpu):
         gpu.compile(lambda x: x.multinomial(3))(good)
 
 
-def test_eagers_draws_are_kept_on_request(vulkan):
-    weights, found = torch.rand(50, 9, device=vulkan.device), []
-    for fn in (sample, vulkan.compile(sample, fallback_random=True)):
+def test_eagers_draws_are_kept_on_request(graphics):
+    weights, found = torch.rand(50, 9, device=graphics.device), []
+    for fn in (sample, graphics.compile(sample, fallback_random=True)):
         torch.manual_seed(1)
         found.append(fn(weights))
     assert_same(*found)
 
 
-def test_histograms(vulkan):
+def test_histograms(graphics):
     def fn(x):
         return x.histc(7, -1, 2), x.nan_to_num(0, 1, 2).histc(300)
 
     x = torch.cat([torch.randn(5000), torch.tensor([NAN, INF, -1.0, 2.0])])
     expected = fn(x)
-    assert_same([each.cpu() for each in vulkan.run(fn, x.to(vulkan.device))], [*expected])
+    assert_same([each.cpu() for each in graphics.run(fn, x.to(graphics.device))], [*expected])
 
 
 def mixture(x, scores, weights):
@@ -100,13 +100,13 @@ def dense_mixture(x, scores, weights):
 
 
 @pytest.mark.parametrize(("tokens", "trains"), [(40, True), (1, False)])
-def test_a_mixture_of_experts_is_one_region(vulkan, tokens, trains):
+def test_a_mixture_of_experts_is_one_region(graphics, tokens, trains):
     scores = torch.rand(tokens, 4).argsort().sub(1).bfloat16()
     scores[:, 1] = -2  # An expert with no tokens.
     args = whole(tokens, 8).sign(), scores, whole(4, 16, 8).sign()
     args = [each.bfloat16().requires_grad_(trains) for each in args]
-    with vulkan.proving() as report:
-        actual = outcome(vulkan.compile(mixture), vulkan.copy(args))
-    expected = outcome(dense_mixture, vulkan.copy(args))
+    with graphics.proving() as report:
+        actual = outcome(graphics.compile(mixture), graphics.copy(args))
+    expected = outcome(dense_mixture, graphics.copy(args))
     assert_same(actual, expected)
     assert [len(graph.regions) for graph in report.graphs] == [1] * (1 + trains)

@@ -112,10 +112,10 @@ def test_the_cpu_keeps_atens_sort(cpu):
     assert "left to ATen" in report.fallbacks[0].reason
 
 
-def test_a_sort_is_tuned_and_recorded(vulkan, tmp_path, monkeypatch):
+def test_a_sort_is_tuned_and_recorded(graphics, tmp_path, monkeypatch):
     monkeypatch.setenv("SLANG_INDUCTOR_TUNING_FILE", str(tmp_path / "tuning.json"))
     monkeypatch.setattr(candidates, "_MOST_CANDIDATES", 1)
-    x = vulkan.copy(torch.randn(4, 30))
+    x = graphics.copy(torch.randn(4, 30))
     for has_trials in (True, False):
         with fresh_cache(), counting() as counted:
             [kernel] = si.autotune(ordered, x, options={"target": "vulkan"}).kernels

@@ -4,34 +4,34 @@ import torch
 from support import whole
 
 
-def test_a_spectrogram_and_its_gradient(vulkan):
+def test_a_spectrogram_and_its_gradient(graphics):
     def power(sound):
         window = torch.hann_window(20, device=sound.device)
         spectrum = torch.stft(sound, 20, 8, window=window, center=False, return_complex=True)
         return spectrum[..., :-1].abs() ** 2
 
-    vulkan.check(power, torch.randn(2, 60).requires_grad_(), dynamic=True)
+    graphics.check(power, torch.randn(2, 60).requires_grad_(), dynamic=True)
 
 
-def test_windows(vulkan):
+def test_windows(graphics):
     def windows(x):
         kinds = torch.hamming_window, torch.blackman_window, torch.bartlett_window
         made = [kind(9, periodic, device=x.device) for kind in kinds for periodic in (True, False)]
         return x + torch.stack(made)
 
-    vulkan.check(windows, torch.zeros(9))
+    graphics.check(windows, torch.zeros(9))
 
 
-def test_a_correlation_that_is_long_enough_to_be_split(vulkan):
+def test_a_correlation_that_is_long_enough_to_be_split(graphics):
     def correlate(x, kernel):
         first, second = torch.fft.rfft(torch.stack([x, kernel]), norm="ortho")
         return torch.fft.irfft(first * second.conj(), norm="ortho")
 
-    vulkan.check(correlate, torch.randn(520), torch.randn(520))
+    graphics.check(correlate, torch.randn(520), torch.randn(520))
 
 
-def test_a_complex_result_stays_with_aten(vulkan):
-    report = vulkan.check(lambda x: torch.fft.fft(x + 1), whole(6), fallbacks=["fft"])
+def test_a_complex_result_stays_with_aten(graphics):
+    report = graphics.check(lambda x: torch.fft.fft(x + 1), whole(6), fallbacks=["fft"])
     assert report.fallbacks
 
 

@@ -45,7 +45,7 @@ def interrupt(call, step):
 
 
 def bytes_in_use(target):
-    if target.name != "vulkan":
+    if not target.copies:
         return 0
     device = target.runtime
     gc.collect()

@@ -17,7 +17,7 @@ from slang_inductor.toolchain.spirv_module import instructions
 @pytest.fixture
 def planted(altered, monkeypatch):
     """Edits the probes' Slang until the description `has_changed`."""
-    from slang_inductor.runtime.vulkan import probes
+    from slang_inductor.runtime.planned import probes
 
     def plant(right, wrong, has_changed=lambda description: False):
         def run(device, preamble, body, *rest, real=probes._run):
@@ -75,7 +75,8 @@ def test_a_fault_with_no_safe_path_is_refused_by_name(planted, right, wrong, mes
 
 def test_answers_are_remembered_for_the_driver(altered, monkeypatch):
     from slang_inductor.runtime.devices import open_device
-    from slang_inductor.runtime.vulkan import device, probes
+    from slang_inductor.runtime.planned import probes
+    from slang_inductor.runtime.vulkan import device
 
     target = altered(failing=["trigonometry"], name="a GPU that is opened twice")
     first = target.runtime

@@ -79,8 +79,8 @@ def follows_uncounted_writes(target):
         assert copied_in(compiled, x, weight) == 0
 
 
-def test_writes_that_torch_does_not_count_are_noticed(vulkan):
-    follows_uncounted_writes(vulkan)
+def test_writes_that_torch_does_not_count_are_noticed(graphics):
+    follows_uncounted_writes(graphics)
 
 
 def test_the_device_notices_them_where_the_host_does_not_wait(deferring):
@@ -122,8 +122,8 @@ def follows_a_lone_element(target):
         assert torch.equal(copy.view(each.dtype).as_strided(each.shape, each.stride()), each)
 
 
-def test_scaling_is_noticed_in_any_layout(vulkan):
-    follows_a_lone_element(vulkan)
+def test_scaling_is_noticed_in_any_layout(graphics):
+    follows_a_lone_element(graphics)
 
 
 def test_the_device_notices_scaling_in_any_layout(deferring):
@@ -140,24 +140,24 @@ def test_the_kernels_that_notice_compile_for_cuda():
     )
 
 
-def test_layers_that_share_a_graph_all_stay_while_they_live(vulkan):
-    compiled, (x, _) = vulkan.compile(scale, resident_weights=True), operands(vulkan)
-    layers = [operands(vulkan)[1] for _ in range(4)]
+def test_layers_that_share_a_graph_all_stay_while_they_live(graphics):
+    compiled, (x, _) = graphics.compile(scale, resident_weights=True), operands(graphics)
+    layers = [operands(graphics)[1] for _ in range(4)]
     assert [copied_in(compiled, x, each) for each in layers] == [layers[0].nbytes] * 4
     assert [copied_in(compiled, x, each) for each in layers] == [0] * 4
 
     def free_bytes():
         gc.collect()
-        vulkan.runtime.exclusively(vulkan.runtime.lasting.recover)
-        return vulkan.runtime.lasting.reserved - vulkan.runtime.lasting.allocated
+        graphics.runtime.exclusively(graphics.runtime.lasting.recover)
+        return graphics.runtime.lasting.reserved - graphics.runtime.lasting.allocated
 
     before = free_bytes()
     del layers[1:]
     assert free_bytes() >= before + 3 * layers[0].nbytes
 
 
-def test_a_parameter_that_is_a_subclass_stays_and_a_buffer_does_not(vulkan):
-    compiled, (x, plain) = vulkan.compile(scale, resident_weights=True), operands(vulkan)
+def test_a_parameter_that_is_a_subclass_stays_and_a_buffer_does_not(graphics):
+    compiled, (x, plain) = graphics.compile(scale, resident_weights=True), operands(graphics)
     weight = nn.Parameter(Doubled(plain.detach()), requires_grad=False)
 
     def copied(weight):
@@ -173,8 +173,8 @@ def test_a_parameter_that_is_a_subclass_stays_and_a_buffer_does_not(vulkan):
 
 
 def test_a_write_through_numpy_is_noticed():
-    vulkan = present("vulkan")
-    compiled, (x, weight) = vulkan.compile(scale, resident_weights=True), operands(vulkan)
+    graphics = present("vulkan")
+    compiled, (x, weight) = graphics.compile(scale, resident_weights=True), operands(graphics)
     array = weight.detach().numpy()
     copied_in(compiled, x, weight)
     array += 1

@@ -38,12 +38,12 @@ def stashes(x):
     return Stashing.apply(x)
 
 
-def leaf(vulkan):
-    return whole(8, 8).to(vulkan.device).requires_grad_()
+def leaf(graphics):
+    return whole(8, 8).to(graphics.device).requires_grad_()
 
 
-def test_a_backward_that_only_returns_what_was_saved(vulkan):
-    vulkan.check(lambda x: Precomputed.apply(x), leaf(vulkan))
+def test_a_backward_that_only_returns_what_was_saved(graphics):
+    graphics.check(lambda x: Precomputed.apply(x), leaf(graphics))
 
 
 def through_hooks(node):
@@ -62,11 +62,11 @@ WAYS_TO_LOOK = {
 
 
 @pytest.mark.filterwarnings("ignore:'saved_variables' is deprecated")
-def test_every_way_to_look_sees_the_content(vulkan):
-    fn = vulkan.compile(stashes)
+def test_every_way_to_look_sees_the_content(graphics):
+    fn = graphics.compile(stashes)
     for way, look in WAYS_TO_LOOK.items():
-        x = leaf(vulkan)
-        with vulkan.proving(), counting() as counted:
+        x = leaf(graphics)
+        with graphics.proving(), counting() as counted:
             loss = fn(x)
         assert counted["bytes_from_device"] == loss.nbytes, way
         seen = [*look(loss.grad_fn), *loss.grad_fn._tensors_no_vc_check]
@@ -74,14 +74,14 @@ def test_every_way_to_look_sees_the_content(vulkan):
         assert_same(torch.autograd.grad(loss, x), (seen[0] * seen[1],))
 
 
-def test_a_write_to_a_saved_tensor_reaches_the_backward(vulkan):
-    loss = vulkan.compile(stashes)(x := leaf(vulkan))
+def test_a_write_to_a_saved_tensor_reaches_the_backward(graphics):
+    loss = graphics.compile(stashes)(x := leaf(graphics))
     loss.grad_fn.saved_tensors[0].data.fill_(2)
     assert_same(torch.autograd.grad(loss, x), (2 * x @ x.t(),))
 
 
-def test_a_backward_that_nobody_watches_copies_no_saved_tensor(vulkan):
-    loss = vulkan.compile(stashes)(x := leaf(vulkan))
+def test_a_backward_that_nobody_watches_copies_no_saved_tensor(graphics):
+    loss = graphics.compile(stashes)(x := leaf(graphics))
     with counting() as counted:
         # Dynamo must not trace the code that guards the node.
         torch.compile(lambda: loss.backward(), backend="eager")()
@@ -89,22 +89,22 @@ def test_a_backward_that_nobody_watches_copies_no_saved_tensor(vulkan):
     assert_same(x.grad, (x @ x) * (x @ x.t()))
 
 
-def test_inductors_nan_assertions_see_the_content(vulkan):
+def test_inductors_nan_assertions_see_the_content(graphics):
     with counting() as counted:
-        vulkan.check(stashes, x := leaf(vulkan), nan_asserts=True)
+        graphics.check(stashes, x := leaf(graphics), nan_asserts=True)
     assert counted["bytes_from_device"] > 3 * x.nbytes
 
 
-def test_a_result_inside_a_subclass_is_not_taken_for_a_saved_tensor(vulkan):
+def test_a_result_inside_a_subclass_is_not_taken_for_a_saved_tensor(graphics):
     def fn(x):
         return stashes(x), Doubled(x.detach() + 1)
 
-    with vulkan.proving():
-        _, wrapped = vulkan.compile(fn)(x := leaf(vulkan))
+    with graphics.proving():
+        _, wrapped = graphics.compile(fn)(x := leaf(graphics))
     assert_same(wrapped.half_of, x.detach() + 1)
 
 
-def test_inductors_own_nodes_are_left_alone(vulkan):
-    vulkan.compile(stashes)(leaf(vulkan))
-    node = torch.compile(stashes, backend="aot_eager")(leaf(vulkan)).grad_fn
+def test_inductors_own_nodes_are_left_alone(graphics):
+    graphics.compile(stashes)(leaf(graphics))
+    node = torch.compile(stashes, backend="aot_eager")(leaf(graphics)).grad_fn
     assert "saved_tensors" not in vars(type(node))

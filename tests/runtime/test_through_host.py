@@ -3,12 +3,15 @@
 Without a GPU, CPU tensors stand in for them, and their addresses lead nowhere.
 """
 
+import sys
+
 import pytest
 import torch
-from support import assert_same, counting, present
+from support import assert_same, counting
 from torch import nn
 
 import slang_inductor as si
+from slang_inductor.runtime import devices
 from slang_inductor.runtime.planned.through_host import ThroughHostSide
 
 
@@ -17,19 +20,17 @@ def opened():
     return {}
 
 
-@pytest.fixture(params=["vulkan", "vulkan-cuda"])
-def through_host(request, monkeypatch, opened, uncached):
-    target = present(request.param)
-
-    from slang_inductor.runtime import devices
-    from slang_inductor.runtime.vulkan import device as vulkan
-
-    real = target.runtime
+@pytest.fixture
+def through_host(graphics, monkeypatch, opened, uncached):
+    target, real = graphics, graphics.runtime
+    api, is_vulkan = sys.modules[type(real).__module__], target.name == "vulkan"
     if target not in opened:
-        monkeypatch.setattr(vulkan, "HostSide", lambda q: ThroughHostSide(q, real.torch_device))
-        monkeypatch.setattr(vulkan, "_created", lambda each, _: vulkan.VulkanDevice(each, None))
-        opened[target] = vulkan._open.__wrapped__(real.hardware, None)
-    monkeypatch.setattr(vulkan, "open_vulkan", lambda *_: opened[target])
+        monkeypatch.setattr(api, "HostSide", lambda q: ThroughHostSide(q, real.torch_device))
+        monkeypatch.setattr(api, "_created", lambda each, _: type(real)(each, None))
+        opened[target] = api._open.__wrapped__(real.hardware if is_vulkan else real.adapter, None)
+    monkeypatch.setattr(
+        api, "open_vulkan" if is_vulkan else "open_direct3d", lambda *_: opened[target]
+    )
     monkeypatch.setattr(opened[target].side, "copy", lambda *_: pytest.fail("It used an address."))
     devices.open_device.cache_clear()
     yield target

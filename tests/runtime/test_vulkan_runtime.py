@@ -20,8 +20,8 @@ def two_kernels(x):
     return (x.cumsum(1) * 2).amax(0) + 1
 
 
-def usage(vulkan):
-    device = vulkan.runtime
+def usage(target):
+    device = target.runtime
     blocks = [id(block) for pool in (device.heaps, device.lasting) for block in pool.blocks]
     return blocks, device.reserved, len(os.listdir("/proc/self/fd"))
 
@@ -87,31 +87,31 @@ def test_a_call_that_fails_before_its_submit_leaves_no_stale_arguments(altered, 
     assert_same(fn(x), two_kernels(x))
 
 
-def test_memory_is_flat_over_changing_shapes(vulkan):
-    fn = vulkan.compile(two_kernels, dynamic=True)
-    memory = whole(1024, 512).to(vulkan.device)
+def test_memory_is_flat_over_changing_shapes(graphics):
+    fn = graphics.compile(two_kernels, dynamic=True)
+    memory = whole(1024, 512).to(graphics.device)
     shapes = [(rows, width) for rows in range(1024, 524, -20) for width in range(511, 271, -6)]
     for at, (rows, width) in enumerate(shapes):
         x = memory.flatten()[: rows * width].view(rows, width)
         assert_same(fn(x), two_kernels(x))
         if at == 200:
-            before = usage(vulkan)
-    assert len(shapes) == 1000 and usage(vulkan) == before
+            before = usage(graphics)
+    assert len(shapes) == 1000 and usage(graphics) == before
 
 
-def test_dropping_the_function_frees_its_memory(vulkan):
+def test_dropping_the_function_frees_its_memory(graphics):
     gc.collect()
-    vulkan.runtime.trim()
-    before = vulkan.runtime.reserved
-    weight = torch.nn.Parameter(torch.randn(2048, 1024, device=vulkan.device))
-    fn = vulkan.compile(two_kernels, resident_weights=True)
+    graphics.runtime.trim()
+    before = graphics.runtime.reserved
+    weight = torch.nn.Parameter(torch.randn(2048, 1024, device=graphics.device))
+    fn = graphics.compile(two_kernels, resident_weights=True)
     with torch.no_grad():
         fn(weight)
-    assert vulkan.runtime.reserved >= before + 2 * weight.nbytes
+    assert graphics.runtime.reserved >= before + 2 * weight.nbytes
     del fn
     torch.compiler.reset()
     gc.collect()
-    assert vulkan.runtime.reserved <= before
+    assert graphics.runtime.reserved <= before
 
 
 def test_threads_call_at_once(target):
@@ -137,15 +137,15 @@ def test_threads_call_at_once(target):
     assert_same([each.cpu() for each in results], [fn(*args).cpu() for args in inputs], exact=True)
 
 
-def test_out_of_memory_leaves_the_device_usable(vulkan):
+def test_out_of_memory_leaves_the_device_usable(graphics):
     def fn(x):
         return (x[:, None] * x).cumsum(1).amax(0)
 
-    compiled = vulkan.compile(fn, dynamic=True)
-    vulkan.check(fn, whole(50), compiled=compiled)
+    compiled = graphics.compile(fn, dynamic=True)
+    graphics.check(fn, whole(50), compiled=compiled)
     with pytest.raises(torch.OutOfMemoryError, match="Use smaller tensors"):
-        compiled(torch.ones(2**19, device=vulkan.device))
-    vulkan.check(fn, whole(40), compiled=compiled)
+        compiled(torch.ones(2**19, device=graphics.device))
+    graphics.check(fn, whole(40), compiled=compiled)
 
 
 def test_a_failed_submit_raises_and_the_next_works(vulkan, intercept, monkeypatch):
@@ -258,18 +258,18 @@ def test_the_heap_is_split_at_the_allocation_limit(altered):
     assert len(target.runtime.heaps.blocks) == 4
 
 
-def test_a_long_region_is_cut_into_submits(vulkan, monkeypatch):
+def test_a_long_region_is_cut_into_submits(graphics, monkeypatch):
     def layers(x):
         for _ in range(6):
             x = (x @ x).t().cumsum(1).remainder(3)
         return x
 
-    x = whole(64, 64).to(vulkan.device)
+    x = whole(64, 64).to(graphics.device)
     for most, submits in ((2**20, 1), (2 * (64**2 + 64**3 // 16), 3)):
-        monkeypatch.setattr(type(vulkan.runtime), "most_work", most)
+        monkeypatch.setattr(type(graphics.runtime), "most_work", most)
         torch.compiler.reset()
         with fresh_cache(), counting() as counted:
-            assert_same(vulkan.compile(layers)(x), layers(x))
+            assert_same(graphics.compile(layers)(x), layers(x))
         assert counted["submits"] == submits
 
 

@@ -47,12 +47,12 @@ class Running(nn.Module):
 
 
 @pytest.mark.parametrize("given", ["module", "method", "closure"])
-def test_a_module_keeps_its_attributes(vulkan, given):
-    model = nn.Sequential(Running()).to(vulkan.device)
+def test_a_module_keeps_its_attributes(graphics, given):
+    model = nn.Sequential(Running()).to(graphics.device)
     layer, before = model[0], copy.deepcopy(model.state_dict())
     tensors = dict(model.state_dict(keep_vars=True))
     fn = {"module": model, "method": layer.forward, "closure": lambda x: model(x)}[given]
-    tune(vulkan, fn, [torch.ones(4, device=vulkan.device)])
+    tune(graphics, fn, [torch.ones(4, device=graphics.device)])
     assert_same(dict(model.state_dict()), dict(before), exact=True)
     assert all(tensors[name] is each for name, each in model.state_dict(keep_vars=True).items())
     assert (layer.history, layer.steps, layer.first, layer.weight.grad) == ([], 0, None, None)
@@ -77,7 +77,7 @@ class Cache:
     length: int = 0
 
 
-def test_inputs_keep_their_shapes_their_signs_and_their_fields(vulkan):
+def test_inputs_keep_their_shapes_their_signs_and_their_fields(graphics):
     def fn(turned, zeros, broadcast, wrapped, cache):
         zeros.neg_()
         wrapped.half_of.add_(1)
@@ -88,7 +88,7 @@ def test_inputs_keep_their_shapes_their_signs_and_their_fields(vulkan):
         turned.t_()
 
     def inputs():
-        with torch.device(vulkan.device):
+        with torch.device(graphics.device):
             ones = torch.ones(3)
             turned = torch.arange(6.0).view(2, 3)
             return [turned, ones * 0, ones.expand(2, 3), Doubled(ones + 1), Cache(ones + 2)]
@@ -96,12 +96,12 @@ def test_inputs_keep_their_shapes_their_signs_and_their_fields(vulkan):
     def plain(turned, zeros, broadcast, wrapped, cache):
         return turned, zeros, broadcast, wrapped.half_of, vars(cache)
 
-    tune(vulkan, fn, given := inputs())
+    tune(graphics, fn, given := inputs())
     assert_same(plain(*given), plain(*inputs()), exact=True)
 
 
-def test_a_resident_weight_follows_the_restored_parameter(vulkan):
-    weight = nn.Parameter(torch.arange(4096.0, device=vulkan.device))
+def test_a_resident_weight_follows_the_restored_parameter(graphics):
+    weight = nn.Parameter(torch.arange(4096.0, device=graphics.device))
 
     def read(x):
         return x * weight
@@ -114,10 +114,10 @@ def test_a_resident_weight_follows_the_restored_parameter(vulkan):
         write(1)
         return read(x)
 
-    x, compiled = torch.ones_like(weight), vulkan.compile(read, resident_weights=True)
+    x, compiled = torch.ones_like(weight), graphics.compile(read, resident_weights=True)
     with torch.no_grad():
         compiled(x)
-        tune(vulkan, write_and_read, [x], resident_weights=True)
+        tune(graphics, write_and_read, [x], resident_weights=True)
         assert weight[1000] == 1000
         write(-1)  # It now has the version that it had while it was tuned.
         assert_same(compiled(x), read(x), exact=True)

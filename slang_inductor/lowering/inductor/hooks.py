@@ -102,8 +102,18 @@ def lower_call(original: Original, graph: GraphLowering, op: Any, args: Any, kwa
     return original(graph, op, args, kwargs) if ours is None else ours
 
 
+def _cannot_add(dtype: torch.dtype) -> bool:
+    return dtype is torch.float64 and not context.current().request.description.adds_doubles
+
+
+def leaves_sum(original: Original, dtype: torch.dtype) -> Any:
+    return _cannot_add(dtype) or original(dtype)
+
+
 def leaves_scatter(original: Original, op: Any, reduction: str | None, *operands: Any) -> Any:
     *dtypes, device, is_tensor = operands
+    if reduction and _cannot_add(dtypes[0]):
+        return True
     return original(op, reduction, *dtypes, device if reduction else "cpu", is_tensor)
 
 

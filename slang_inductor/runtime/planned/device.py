@@ -62,6 +62,10 @@ class PlannedDevice(Device):
     @abc.abstractmethod
     def _new_stopwatch(self) -> Stopwatch: ...
 
+    @abc.abstractmethod
+    def create_pipeline(self, binary: bytes, whole_subgroups: bool) -> Any:
+        """It checks nothing. `whole_subgroups` asks for full ones of the described size."""
+
     def redescribe(self, description: Description) -> None:
         """For a device that has run nothing but probes."""
         Device.__init__(self, description, self.torch_device)

@@ -11,11 +11,12 @@ import torch
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError, UnsupportedError
+from slang_inductor.runtime.planned import trust
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide, Side
 from slang_inductor.runtime.planned.through_host import ThroughHostSide
-from slang_inductor.runtime.vulkan import api, memory, physical, trust
+from slang_inductor.runtime.vulkan import api, memory, physical
 from slang_inductor.runtime.vulkan.api import lib, vk
 from slang_inductor.runtime.vulkan.commands import Timestamps
 from slang_inductor.runtime.vulkan.pipelines import Pipelines
@@ -141,6 +142,9 @@ class VulkanDevice(PlannedDevice):
         whole_subgroups = described.subgroup_size > 1 and described.is_whole_subgroups(
             shader.threads
         )
+        return self.create_pipeline(binary, whole_subgroups)
+
+    def create_pipeline(self, binary: bytes, whole_subgroups: bool) -> Any:
         return self.pipelines.create(binary, whole_subgroups)
 
 
@@ -174,5 +178,5 @@ def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDe
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
         trust.establish(device)
     device.trim()
-    device.workarounds = physical.workarounds(device.description) + device.side.workarounds
+    device.workarounds = trust.workarounds(device.description) + device.side.workarounds
     return device

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from slang_inductor.description import (
+    THREADS_WITHOUT_SUBGROUPS,
     Description,
     DriverFault,
     Fragment,
@@ -13,7 +14,7 @@ from slang_inductor.description import (
     nominal_heuristics,
 )
 from slang_inductor.errors import DeviceError, TargetError
-from slang_inductor.ir import DType
+from slang_inductor.options import named_by
 from slang_inductor.runtime.vulkan import api, matrices, vendors
 from slang_inductor.runtime.vulkan.api import NULL, ffi, lib, vk
 from slang_inductor.toolchain.spirv import FloatControls
@@ -65,8 +66,6 @@ FEATURES = {
         "pipelineExecutableInfo",
     ),
 }
-# Without subgroups each thread needs a place in shared memory.
-THREADS_WITHOUT_SUBGROUPS = 256
 _REQUIRED = {"bufferDeviceAddress", "timelineSemaphore", "shaderInt64"}
 _SMALL_STORAGE = {
     "storageBuffer8BitAccess",
@@ -158,25 +157,6 @@ class PhysicalDevice:
             faults=_LAVAPIPES_FAULTS if is_software else ("loose_division", *design.faults),
             heuristics=Heuristics() if design.is_fitted else nominal_heuristics(*registers),
         )
-
-
-def workarounds(device: Description) -> tuple[str, ...]:
-    multiplied = {fragment.dtype for fragment in device.fragments}
-    had = {
-        "float64 ops go to ATen": device.has_float64,
-        "8- and 16-bit stores are emulated": device.has_small_storage,
-        "float atomics are emulated": device.has_float_atomics,
-        "reductions use no subgroups": device.subgroup_size > 1,
-        **{
-            f"{dtype} products use no cooperative matrices": dtype in multiplied
-            for dtype in (DType.FLOAT16, DType.BFLOAT16)
-        },
-        "NaN and infinities may be lost": 32 in device.preserves_specials,
-        "sines reduce their arguments in integers": "reorders_floats" not in device.faults,
-        "float16 is widened in integers": "loose_half_widening" not in device.faults,
-        "float16 is rounded in integers": "loose_half_rounding" not in device.faults,
-    }
-    return tuple(workaround for workaround, has_feature in had.items() if not has_feature)
 
 
 def feature_structs(extensions: frozenset[str]) -> list[tuple[Any, Any, list[str]]]:
@@ -326,16 +306,10 @@ def choose(
 ) -> PhysicalDevice:
     """`choice` is a number or part of a name. `uuid` is that of the tensors' CUDA device."""
     listing = "; ".join(f"{at}: {each}" for at, each in enumerate(candidates))
-    if choice is not None:
-        candidates = [
-            each
-            for at, each in enumerate(candidates)
-            if (choice == str(at) if choice.isdecimal() else choice.lower() in each.name.lower())
-        ]
-        if not candidates:
-            raise TargetError(
-                f"No Vulkan device matches vulkan_device={choice!r}. Use one of {listing}."
-            )
+    if not (candidates := named_by(choice, candidates)):
+        raise TargetError(
+            f"No Vulkan device matches vulkan_device={choice!r}. Use one of {listing}."
+        )
     if uuid is not None:
         candidates = [each for each in candidates if each.uuid == uuid]
         if not candidates:

@@ -88,7 +88,11 @@ public T round(T x) {
     case cuda: __intrinsic_asm "rint";
     case cpp: __intrinsic_asm LIBM(rint);
     default:
+#ifdef D3D12
+        if (IS_FLOAT) return ::round(x);
+#else
         if (IS_FLOAT) return spirv_asm { result:$$T = OpExtInst glsl450 RoundEven $x };
+#endif
         // lavapipe's instructions round doubles wrongly, so all four functions come from this sum.
         let allWhole = T.powerOfTwo(T.DIGITS - 1);
         return abs(x) < allWhole ? copysign(abs(x) + allWhole - allWhole, x) : x;
@@ -102,6 +106,7 @@ public T fma(T x, T y, T z) {
     case cuda: __intrinsic_asm "fma";
     case cpp: __intrinsic_asm LIBM(fma);
 #ifdef UNFUSED_FMA
+    case hlsl:
     case spirv: return x * y + z;
 #else
     case spirv:

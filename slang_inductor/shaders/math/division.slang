@@ -74,7 +74,14 @@ public T sqrt(T x) {
         let large = false;
 #endif
         let a = small ? x * T.powerOfTwo(4 * T.DIGITS) : large ? x * T(0.25) : x;
+#ifdef D3D12
+        // Its rsqrt is for floats, so the exponent is halved apart.
+        let halved = IS_FLOAT ? 0 : a.exponent() >> 1;
+        let scaled = a * T.powerOfTwo(-halved) * T.powerOfTwo(-halved);
+        var inverse = T(::rsqrt(float(scaled))) * T.powerOfTwo(-halved);
+#else
         var inverse = ::rsqrt(a);
+#endif
         if (!IS_FLOAT) inverse *= fma(T(-0.5) * a * inverse, inverse, T(1.5));
         var root = a * inverse;
         root = fma(residual(root, root, a), T(0.5) * inverse, root);

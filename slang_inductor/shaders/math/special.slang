@@ -40,7 +40,13 @@ public T erf(T x) {
             1.3587246220698982e-08l, -7.549032627456353e-10l,
         };
         let a = abs(x);
+#ifdef UNFUSED_FMA
+        // The smaller term could be flushed to zero.
+        let slope = polynomial(x * x, PER_WIDTH(near32, near64));
+        let near = x * x == T(0) ? x * (T(1) + slope) : x * slope + x;
+#else
         let near = fma(x, polynomial(x * x, PER_WIDTH(near32, near64)), x);
+#endif
 #if PER_WIDTH(1, 0)
         // log(erfc(a)) in a - 1, on [1, 4], weighted by erfc(a). It saves two divisions.
         const float far32[] = {

@@ -116,7 +116,11 @@ public struct Plain<E : IElement, let Height : int, let Lean : bool, let Quads :
         [unroll] for (int k = 0; k < 4; k++)
         {
             [unroll] for (int i = 0; i < Height; i++)
+#ifdef D3D12  // Its `fma` is for doubles.
+                sum.rows[i] = mad(float4(a.rows[i][k]), b.rows[k], sum.rows[i]);
+#else
                 sum.rows[i] = fma(float4(a.rows[i][k]), b.rows[k], sum.rows[i]);
+#endif
         }
         return sum;
     }

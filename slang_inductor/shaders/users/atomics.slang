@@ -1,8 +1,15 @@
 // Atomic updates of numbers of 2, 4 or 8 bytes. Each returns what the memory held.
 implementing users;
 
+#include "pointee.slang"
+
 W compareExchange<W>(uint64_t address, W expected, W desired)
 {
+#ifdef D3D12
+    static_assert(sizeof(W) == 4, "Direct3D has no 64-bit atomics. Use 32-bit numbers there.");
+    let held = Word<false>(address).compareExchange(reinterpret<uint>(expected), reinterpret<uint>(desired));
+    return reinterpret<W>(held);
+#else
     __target_switch
     {
     case cuda: __intrinsic_asm "atomicCAS(($TR*)$0, $1, $2)";
@@ -16,6 +23,7 @@ W compareExchange<W>(uint64_t address, W expected, W desired)
             result:$$W = OpAtomicCompareExchange $place $device $relaxed $relaxed $desired $expected
         };
     }
+#endif
 }
 
 T swapAs<W, T>(uint64_t address, T expected, T desired)
@@ -32,7 +40,7 @@ T swapIf<T>(uint64_t address, T expected, T desired)
     let word = address & ~3ull;
     let shift = 8 * uint(address & 3);
     let mask = (1u << 8 * sizeof(T) % 32) - 1 << shift;
-    for (var seen = *(uint*)word;;)
+    for (var seen = POINTEE(uint, word);;)
     {
         let held = reinterpret<T>(seen >> shift);
         if (!sameBits(held, expected)) return held;
@@ -73,6 +81,9 @@ T update<T : __BuiltinArithmeticType, let How : Update>(uint64_t address, T oper
         return cudaAdd(address, operand);
     if (How == Update.Exchange && sizeof(T) == 4)
         return reinterpret<T>(cudaExchange(address, reinterpret<uint>(operand)));
+#elif defined(D3D12)
+    if (How == Update.Add && (T is int || T is uint))
+        return reinterpret<T>(Word<false>(address).add(reinterpret<uint>(operand)));
 #elif defined(VULKAN)
     if (How == Update.Add && (T is int || T is uint))
         return reinterpret<T>(((Atomic<uint>*)address)->add(reinterpret<uint>(operand)));
@@ -81,7 +92,7 @@ T update<T : __BuiltinArithmeticType, let How : Update>(uint64_t address, T oper
         return reinterpret<T>(((Atomic<float>*)address)->add(reinterpret<float>(operand)));
 #endif
 #endif
-    for (var seen = *(T*)address;;)
+    for (var seen = POINTEE(T, address);;)
     {
         let found = swapIf(address, seen, updated<T, How>(seen, operand));
         if (sameBits(found, seen)) return seen;

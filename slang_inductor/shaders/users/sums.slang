@@ -5,13 +5,15 @@
 // end adds what has gathered to the tensor itself.
 implementing users;
 
+#include "pointee.slang"
+
 public extern static const bool SUMS_IN_GROUPS_ = false;
 
 // `functions/entries.py` has the same number.
 static const uint GROUP_SUMS = 4096;
 static const uint64_t IN_GROUP = 1ull << 63;
 
-#ifdef VULKAN  // Few devices add floats in shared memory.
+#if defined(VULKAN) || defined(D3D12)  // Few devices add floats in shared memory.
 groupshared uint groupSums[GROUP_SUMS];
 
 void setGroupSum(uint slot, float value) { groupSums[slot] = asuint(value); }
@@ -19,6 +21,16 @@ float groupSum(uint slot) { return asfloat(groupSums[slot]); }
 
 void addInGroup(uint slot, float value)
 {
+#ifdef D3D12
+    // vkd3d cannot compare and exchange here. A thread takes the sum out, and puts a new one in.
+    // What another has put there in between becomes its next term.
+    for (var term = asuint(value); term != 0;)
+    {
+        uint taken;
+        InterlockedExchange(groupSums[slot], 0u, taken);
+        InterlockedExchange(groupSums[slot], asuint(asfloat(taken) + asfloat(term)), term);
+    }
+#else
     for (var seen = groupSums[slot];;)
     {
         uint found;
@@ -26,6 +38,7 @@ void addInGroup(uint slot, float value)
         if (found == seen) return;
         seen = found;
     }
+#endif
 }
 #else
 groupshared float groupSums[GROUP_SUMS];
@@ -103,8 +116,16 @@ public void accumulate_(uint64_t place, float value)
 public void addAt_<T : __BuiltinArithmeticType>(uint64_t place, T value)
 {
     if (T is float) accumulate_(place, reinterpret<float>(value));
+#ifdef D3D12
+    else if (T is uint64_t || T is int64_t)
+    {
+        if (place != 0) Word<false>(place).addWithCarry(reinterpret<uint64_t>(value));
+    }
+#endif
     else if (place != 0) update<T, Update.Add>(place, value);
 }
+
+[ForceInline] public void storeAt_<T>(uint64_t place, T value) { POINTEE(T, place) = value; }
 
 // Replaces a word, and returns what it held.
 public W exchange_<W : __BuiltinArithmeticType>(uint64_t place, W word)

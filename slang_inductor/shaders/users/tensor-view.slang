@@ -1,6 +1,8 @@
 // Slang's TensorView, on every target. An access outside the view touches nothing.
 implementing users;
 
+#include "pointee.slang"
+
 static const int MOST_DIMENSIONS = 5;
 
 // A kernel whose faults nobody reads may say so. A store beside each load hampers the optimiser.
@@ -35,6 +37,23 @@ public struct View_
     }
 }
 #else
+#ifdef D3D12
+// DXC keeps an array of structs whole, and in memory, if they hold arrays.
+struct PerDimension
+{
+    uint4 first;
+    uint last;
+
+    __subscript(uint i) -> uint
+    {
+        get { return i == 0 ? first.x : i == 1 ? first.y : i == 2 ? first.z : i == 3 ? first.w : last; }
+        set { if (i < 4) first[i] = newValue; else last = newValue; }
+    }
+}
+#else
+typealias PerDimension = uint[MOST_DIMENSIONS];
+#endif
+
 // `functions/views.py` packs the words that describe one.
 public struct View_
 {
@@ -42,8 +61,8 @@ public struct View_
     uint64_t bytes;
     // Its first word gets `number` after an access outside the view. The rest is never read back.
     public uint64_t spare;
-    uint sizes[MOST_DIMENSIONS];
-    uint strides[MOST_DIMENSIONS];  // In bytes.
+    PerDimension sizes;
+    PerDimension strides;  // In bytes.
     uint dimensions;
     uint elementBytes;
     public uint number;
@@ -76,7 +95,7 @@ public struct View_
         }
         inside = inside && offset + size <= bytes;
         // A missing gradient is a view with no number, and using it is no fault.
-        if (REPORTS_FAULTS_ && !inside && number != 0) *(uint*)spare = number;
+        if (REPORTS_FAULTS_ && !inside && number != 0) POINTEE(uint, spare) = number;
         place = address + offset;
         return inside;
     }
@@ -125,16 +144,16 @@ public struct si_TensorView<T>
     {
         uint64_t place;
         if (!view.find(index, elementSize(), false, place)) return reinterpret<T>(0u);
-        if (T is bool) return reinterpret<T>(*(uint8_t*)place != 0);
-        return *(T*)place;
+        if (T is bool) return reinterpret<T>(POINTEE(uint8_t, place) != 0);
+        return POINTEE(T, place);
     }
 
     void write<let N : int>(uint index[N], T value)
     {
         uint64_t place;
         if (!view.find(index, elementSize(), true, place)) return;
-        if (T is bool) *(uint8_t*)place = uint8_t(reinterpret<bool>(value));
-        else *(T*)place = value;
+        if (T is bool) POINTEE(uint8_t, place) = uint8_t(reinterpret<bool>(value));
+        else POINTEE(T, place) = value;
     }
 
     ACCESSORS((uint i), AT(1, i))

@@ -29,7 +29,8 @@ _PLAIN_TENSORS = Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor
 
 def _kernels_take(request: Request, x: Tensor) -> bool:
     floats = [torch.float32, torch.float16, torch.bfloat16]
-    floats += [torch.float64] if request.description.has_float64 else []
+    device = request.description
+    floats += [torch.float64] if device.has_float64 and device.adds_doubles else []
     return type(x) in _PLAIN_TENSORS and x.device == request.main and x.dtype in floats
 
 

@@ -1,6 +1,8 @@
 // The elements of a strided tensor. An access outside it touches nothing, and reads zero.
 implementing users_resources;
 
+#include "../pointee.slang"
+
 #define ANY_OF(S) (T is S || T is vector<S, 2> || T is vector<S, 3> || T is vector<S, 4>)
 
 // A tensor's elements have no padding, and a target's own types may. So they move in pieces.
@@ -9,14 +11,14 @@ implementing users_resources;
 T loadedAs<W, T>(uint64_t place)
 {
     W pieces[PIECES(W)];
-    [ForceUnroll] for (int i = 0; i < PIECES(W); i++) pieces[i] = *(W*)(place + i * sizeof(W));
+    [ForceUnroll] for (int i = 0; i < PIECES(W); i++) pieces[i] = POINTEE(W, place + i * sizeof(W));
     return reinterpret<T>(pieces);
 }
 
 void storeAs<W, T>(uint64_t place, T value)
 {
     let pieces = reinterpret<W[PIECES(W)]>(value);
-    [ForceUnroll] for (int i = 0; i < PIECES(W); i++) *(W*)(place + i * sizeof(W)) = pieces[i];
+    [ForceUnroll] for (int i = 0; i < PIECES(W); i++) POINTEE(W, place + i * sizeof(W)) = pieces[i];
 }
 
 T takenAs<W : __BuiltinArithmeticType, T>(uint64_t place)
@@ -42,7 +44,7 @@ T zero<T>()
 
 T loadedFrom<T>(uint64_t place)
 {
-    if (T is bool) return reinterpret<T>(*(uint8_t*)place != 0);
+    if (T is bool) return reinterpret<T>(POINTEE(uint8_t, place) != 0);
     if (sizeof(T) == 16) return loadedAs<uint4, T>(place);
     if (sizeof(T) == 8) return loadedAs<uint2, T>(place);
     if (sizeof(T) % 4 == 0) return loadedAs<uint, T>(place);
@@ -52,7 +54,7 @@ T loadedFrom<T>(uint64_t place)
 
 void storeAt<T>(uint64_t place, T value)
 {
-    if (T is bool) *(uint8_t*)place = uint8_t(reinterpret<bool>(value));
+    if (T is bool) POINTEE(uint8_t, place) = uint8_t(reinterpret<bool>(value));
     else if (sizeof(T) == 16) storeAs<uint4, T>(place, value);
     else if (sizeof(T) == 8) storeAs<uint2, T>(place, value);
     else if (sizeof(T) % 4 == 0) storeAs<uint, T>(place, value);
@@ -166,7 +168,7 @@ public struct Elements_<T, let D : int>
     void report(bool inside)
     {
 #ifndef ANALYSIS
-        if (REPORTS_FAULTS_ && !inside && number != 0) *(uint*)spare = number;
+        if (REPORTS_FAULTS_ && !inside && number != 0) POINTEE(uint, spare) = number;
 #endif
     }
 

@@ -1,4 +1,4 @@
-"""What crosses between torch's tensors and the Vulkan device, and what stays."""
+"""What crosses between torch's tensors and a graphics device, and what stays."""
 
 import copy
 import gc
@@ -22,9 +22,9 @@ def chain(x, length=100):
 
 
 @pytest.mark.quick
-def test_many_kernels_are_one_submit_that_copies_only_the_ends(vulkan):
-    x, compiled = torch.randn(16, 16, device=vulkan.device), vulkan.compile(chain)
-    report = vulkan.check(chain, x, compiled=compiled)
+def test_many_kernels_are_one_submit_that_copies_only_the_ends(graphics):
+    x, compiled = torch.randn(16, 16, device=graphics.device), graphics.compile(chain)
+    report = graphics.check(chain, x, compiled=compiled)
     assert report.regions[0].kernels >= 50 and moved(report) == [(x.nbytes, x.nbytes)]
     assert report.graphs[0].heap_bytes <= 4 * x.nbytes
     with counting() as counted:
@@ -36,46 +36,46 @@ def test_many_kernels_are_one_submit_that_copies_only_the_ends(vulkan):
     )
 
 
-def test_independent_branches_share_their_regions(vulkan):
+def test_independent_branches_share_their_regions(graphics):
     def fn(x, w):
         return [((x + n).sin() @ w).cumsum(1) for n in range(3)]
 
-    report = vulkan.check(fn, torch.randn(9, 20), torch.randn(20, 20), fallbacks=["mm"])
+    report = graphics.check(fn, torch.randn(9, 20), torch.randn(20, 20), fallbacks=["mm"])
     assert len(report.regions) <= 2
 
 
-def test_only_the_part_that_is_read_is_copied(vulkan):
-    report = vulkan.check(lambda x: x[500:502] * 2, torch.randn(1000, 64))
+def test_only_the_part_that_is_read_is_copied(graphics):
+    report = graphics.check(lambda x: x[500:502] * 2, torch.randn(1000, 64))
     assert moved(report) == [(128 * FLOAT, 128 * FLOAT)]
 
 
-def test_a_broadcast_input_is_copied_once(vulkan):
-    report = vulkan.check(lambda x: x.sum(0), whole(64).expand(500, 64))
+def test_a_broadcast_input_is_copied_once(graphics):
+    report = graphics.check(lambda x: x.sum(0), whole(64).expand(500, 64))
     assert moved(report) == [(64 * FLOAT, 64 * FLOAT)]
 
 
-def test_an_input_that_is_overwritten_is_not_copied_in(vulkan):
-    report = vulkan.check(
+def test_an_input_that_is_overwritten_is_not_copied_in(graphics):
+    report = graphics.check(
         lambda out, x: out.copy_(x[:, None] + x), torch.randn(64, 64), torch.randn(64)
     )
     assert moved(report) == [(64 * FLOAT, 64 * 64 * FLOAT)]
 
 
-def test_aten_works_in_the_devices_memory_where_it_can(vulkan):
+def test_aten_works_in_the_devices_memory_where_it_can(graphics):
     def fn(x):
         return torch.linalg.matrix_exp(x.sin() / 9).cos()
 
     x = torch.randn(16, 16)
-    report = vulkan.check(fn, x, fallbacks=["matrix_exp"])
+    report = graphics.check(fn, x, fallbacks=["matrix_exp"])
     assert moved(report) == [
-        (x.nbytes, 0 if vulkan.runtime.description.shares_memory else x.nbytes),
+        (x.nbytes, 0 if graphics.runtime.description.shares_memory else x.nbytes),
         (x.nbytes, x.nbytes),
     ]
 
 
-def test_results_outlive_later_calls(vulkan):
-    fn = vulkan.compile(lambda x: (x.cumsum(0) * 2).t() + 1)
-    inputs = [whole(20, 30).to(vulkan.device) for _ in range(4)]
+def test_results_outlive_later_calls(graphics):
+    fn = graphics.compile(lambda x: (x.cumsum(0) * 2).t() + 1)
+    inputs = [whole(20, 30).to(graphics.device) for _ in range(4)]
     assert_same([fn(x) for x in inputs], [(x.cumsum(0) * 2).t() + 1 for x in inputs])
 
 
@@ -97,9 +97,9 @@ def calls_eagerly_alike(model, compiled, x):
     return counted["bytes_to_device"]
 
 
-def test_by_default_no_change_is_missed(vulkan):
-    model, x = Scaled(vulkan.device), torch.randn(64, device=vulkan.device)
-    compiled = vulkan.compile(model)
+def test_by_default_no_change_is_missed(graphics):
+    model, x = Scaled(graphics.device), torch.randn(64, device=graphics.device)
+    compiled = graphics.compile(model)
     for _ in range(2):
         assert calls_eagerly_alike(model, compiled, x) > model.weight.nbytes
         model.weight.data.mul_(2)
@@ -131,27 +131,27 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_resident_weights_stay_until_they_change(vulkan, change):
-    model, x = Scaled(vulkan.device), torch.randn(64, device=vulkan.device)
-    compiled = vulkan.compile(model, resident_weights=True)
+def test_resident_weights_stay_until_they_change(graphics, change):
+    model, x = Scaled(graphics.device), torch.randn(64, device=graphics.device)
+    compiled = graphics.compile(model, resident_weights=True)
     for _ in range(2):
         assert calls_eagerly_alike(model, compiled, x) > model.weight.nbytes
         assert calls_eagerly_alike(model, compiled, x) < model.weight.nbytes
         CHANGES[change](model)
 
 
-def test_resident_weights_see_new_batch_statistics(vulkan):
-    model, x = Scaled(vulkan.device), torch.randn(64, device=vulkan.device)
-    compiled = vulkan.compile(model, resident_weights=True)
+def test_resident_weights_see_new_batch_statistics(graphics):
+    model, x = Scaled(graphics.device), torch.randn(64, device=graphics.device)
+    compiled = graphics.compile(model, resident_weights=True)
     calls_eagerly_alike(model, compiled, x)
-    model.norm.train()(torch.randn(9, 64, device=vulkan.device) + 5)
+    model.norm.train()(torch.randn(9, 64, device=graphics.device) + 5)
     assert calls_eagerly_alike(model.eval(), compiled, x) < model.weight.nbytes
 
 
 @torch.inference_mode()
-def test_inference_tensors_are_never_resident(vulkan):
-    model, x = Scaled(vulkan.device), torch.randn(64, device=vulkan.device)
-    compiled = vulkan.compile(model, resident_weights=True)
+def test_inference_tensors_are_never_resident(graphics):
+    model, x = Scaled(graphics.device), torch.randn(64, device=graphics.device)
+    compiled = graphics.compile(model, resident_weights=True)
     for _ in range(2):
         assert calls_eagerly_alike(model, compiled, x) > model.weight.nbytes
         model.weight.mul_(2)
@@ -161,8 +161,8 @@ def saves_its_softmax(x):
     return x.softmax(1).cumsum(1).sin().sum()
 
 
-def leaf(vulkan):
-    return torch.randn(64, 64, device=vulkan.device, requires_grad=True)
+def leaf(graphics):
+    return torch.randn(64, 64, device=graphics.device, requires_grad=True)
 
 
 def gradient(x):
@@ -170,50 +170,50 @@ def gradient(x):
 
 
 @pytest.mark.quick
-def test_what_only_the_backward_reads_stays_on_the_device(vulkan):
-    x = leaf(vulkan)
-    forward, backward = moved(vulkan.check(saves_its_softmax, x))
+def test_what_only_the_backward_reads_stays_on_the_device(graphics):
+    x = leaf(graphics)
+    forward, backward = moved(graphics.check(saves_its_softmax, x))
     assert forward == (x.nbytes, FLOAT) and backward[0] <= x.nbytes + FLOAT
 
 
-def test_two_forwards_before_their_backwards_and_a_retained_graph(vulkan):
-    fn, first, second = vulkan.compile(saves_its_softmax), leaf(vulkan), leaf(vulkan)
+def test_two_forwards_before_their_backwards_and_a_retained_graph(graphics):
+    fn, first, second = graphics.compile(saves_its_softmax), leaf(graphics), leaf(graphics)
     with torch._functorch.config.patch(donated_buffer=False):
         losses = fn(first), fn(second)
         for loss, x in [*zip(losses, (first, second), strict=True)] * 2:
             assert_same(torch.autograd.grad(loss, x, retain_graph=True), gradient(x))
 
 
-def test_a_dropped_forward_frees_what_it_saved(vulkan):
-    fn, x = vulkan.compile(saves_its_softmax), leaf(vulkan)
-    heaps = vulkan.runtime.heaps
+def test_a_dropped_forward_frees_what_it_saved(graphics):
+    fn, x = graphics.compile(saves_its_softmax), leaf(graphics)
+    heaps = graphics.runtime.heaps
     gc.collect()
-    vulkan.runtime.trim()
+    graphics.runtime.trim()
     before = heaps.reserved
     loss = fn(x)
-    vulkan.runtime.trim()
+    graphics.runtime.trim()
     assert heaps.reserved > before
     del loss
-    vulkan.runtime.trim()
+    graphics.runtime.trim()
     assert heaps.reserved == before
 
 
-def test_saved_tensor_hooks_get_real_content(vulkan):
-    fn, x = vulkan.compile(saves_its_softmax), leaf(vulkan)
+def test_saved_tensor_hooks_get_real_content(graphics):
+    fn, x = graphics.compile(saves_its_softmax), leaf(graphics)
     with torch.autograd.graph.saved_tensors_hooks(copy.deepcopy, lambda saved: saved):
         loss = fn(x)
     assert_same(torch.autograd.grad(loss, x), gradient(x))
-    with torch.autograd.graph.save_on_cpu(pin_memory=vulkan.device == "cuda"):
+    with torch.autograd.graph.save_on_cpu(pin_memory=graphics.device == "cuda"):
         loss = fn(x)
     assert_same(torch.autograd.grad(loss, x), gradient(x))
 
 
-def test_a_saved_tensor_that_the_backward_gives_to_aten(vulkan):
+def test_a_saved_tensor_that_the_backward_gives_to_aten(graphics):
     def fn(x):
         return x.cumsum(1).softmax(0).cumprod(1).cumsum(0)
 
-    vulkan.check(fn, torch.randn(6, 6, requires_grad=True), fallbacks=["aten."])
-    report = vulkan.check(
+    graphics.check(fn, torch.randn(6, 6, requires_grad=True), fallbacks=["aten."])
+    report = graphics.check(
         lambda x: torch.pdist(x.cumsum(0).exp(), 3),
         torch.rand(3, 3, requires_grad=True),
         fallbacks=["pdist"],
@@ -221,12 +221,12 @@ def test_a_saved_tensor_that_the_backward_gives_to_aten(vulkan):
     assert any("pdist_backward" in each.op for each in report.fallbacks)
 
 
-def test_compiled_autograd_gets_real_content(vulkan, monkeypatch):
+def test_compiled_autograd_gets_real_content(graphics, monkeypatch):
     from slang_inductor.runtime.planned import residency
 
     monkeypatch.setattr(residency, "_may_save", True)
-    x = leaf(vulkan)
-    loss = vulkan.compile(saves_its_softmax)(x)
+    x = leaf(graphics)
+    loss = graphics.compile(saves_its_softmax)(x)
     with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
         loss.backward()
     assert_same((x.grad,), gradient(x))

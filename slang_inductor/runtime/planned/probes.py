@@ -1,4 +1,4 @@
-"""Small kernels that test what we rely on, since Vulkan's queries do not tell what a driver does.
+"""Small kernels that test what we rely on, since an API's queries do not tell what a driver does.
 
 Each function takes a device, and names those of its tests that the device fails.
 """
@@ -17,11 +17,29 @@ from slang_inductor.runtime.planned.transport import Job, Transfer
 from slang_inductor.stats import uncounted
 
 _SOURCE = """{preamble}
-struct Arguments {{ uint* words; }}
-[shader("compute")] [numthreads({threads}, 1, 1)]
-void probe(uniform Arguments* args, uint3 id : SV_DispatchThreadID)
+#ifdef D3D12
+import bound;
+import launch;
+struct Words
 {{
-    let words = args.words;
+    uint64_t start;
+    __subscript(uint at) -> uint
+    {{
+        get {{ return Word<>(start, 4 * at).load<uint>(); }}
+        [nonmutating] set {{ Word<>(start, 4 * at).store(newValue); }}
+    }}
+}}
+#define PARAMETER Passed<Words> passed
+#define WORDS passed.get()
+#else
+struct Arguments {{ uint* words; }}
+#define PARAMETER Arguments* args
+#define WORDS args.words
+#endif
+[shader("compute")] [numthreads({threads}, 1, 1)]
+void probe(uniform PARAMETER, uint3 id : SV_DispatchThreadID)
+{{
+    let words = WORDS;
     {body}
 }}
 """
@@ -57,18 +75,17 @@ def loops(device: PlannedDevice) -> list[str]:
 
 _POINTS = 2048
 _ARITHMETIC = f"""
-    let own = (float*)words + id.x;
-    let x = own[0];
-    let y = own[{_POINTS}];
-    let special = own[2 * {_POINTS}];
-    let near = own[3 * {_POINTS}];
+    let x = asfloat(words[id.x]);
+    let y = asfloat(words[{_POINTS} + id.x]);
+    let special = asfloat(words[2 * {_POINTS} + id.x]);
+    let near = asfloat(words[3 * {_POINTS} + id.x]);
     let half_ = words[4 * {_POINTS} + id.x];
     float results[] = {{
         math.fma(x, y, -(x * y)), math.divide(x, y), math.sqrt(x), math.sin(x),
         special * 0.0 + minus(special, special), special != special ? 1.0 : special > x ? 2.0 : 3.0,
         Float16.decode(half_), asfloat(Float16.encodePair(near, near)),
     }};
-    [unroll] for (int i = 0; i < 8; i++) own[i * {_POINTS}] = results[i];
+    [unroll] for (int i = 0; i < 8; i++) words[i * {_POINTS} + id.x] = asuint(results[i]);
 """
 
 
@@ -108,6 +125,15 @@ def arithmetic(device: PlannedDevice) -> list[str]:
         ),
     }
     return [name for name, has_passed in passed.items() if not has_passed]
+
+
+def doubles(device: PlannedDevice) -> list[str]:
+    """Rounding relies on a sum that is not reordered. On Vulkan, a decoration promises that."""
+    if not device.description.has_float64:
+        return []
+    body = "words[0] = asuint(float(math.round(double(asfloat(words[0])))));"
+    [found] = _run(device, "import math;", body, np.array([2.75], np.float32), 1)
+    return ["doubles"] * int(found != 3)
 
 
 def subgroups(device: PlannedDevice) -> list[str]:
