@@ -138,6 +138,26 @@ def test_only_the_cpu_target_needs_zig():
     assert re.search(r'(?s)True\n.*needs a C\+\+ compiler. Run `pip install "ziglang', output)
 
 
+REVERSING = """
+    groupshared float tile[96];
+    [AutoPyBindCUDA] [CUDAKernel] void reverse(TensorView<float> rows) {
+        uint row = cudaBlockIdx().x, at = cudaThreadIdx().x;
+        tile[at] = rows[row, at];
+        GroupMemoryBarrierWithGroupSync();
+        rows[row, at] = tile[95 - at];
+    }
+"""
+
+
+def test_fibers_serve_many_groups_on_several_threads(cpu):
+    rows, module = torch.randn(2000, 96), cpu.load(REVERSING)
+    for _ in range(3):
+        expected = rows.flip(1)
+        with cpu.launching():
+            module.reverse(rows).launchRaw((96, 1, 1), (2000, 1, 1))
+        assert_same(rows, expected, exact=True)
+
+
 UNARY = "acos asin asinh atan atanh ceil cos cosh exp exp2 floor log log10 log2 sin sinh tan tanh"
 LIBRARY_CALLS = """
     vector<T, 4> f(T x) {
