@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from slang_inductor.errors import ArgumentError, ProgramError
 from slang_inductor.exported import files
+from slang_inductor.toolchain.cache import staging_folder
 
 # A person may have worked on these. The others can only be damaged.
 _SOURCES = (".c", ".h", ".slang", ".hlsl")
@@ -61,7 +61,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     """Yields an empty folder, whose files replace the earlier export's if the block succeeds."""
     nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
     # Within one file system, a file moves in one step.
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=nearest) as spare:
+    with staging_folder(nearest) as spare:
         new, old = Path(spare, "new"), Path(spare, "old")
         new.mkdir()
         yield new

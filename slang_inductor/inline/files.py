@@ -3,12 +3,12 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from slang_inductor.errors import ArgumentError
+from slang_inductor.toolchain.cache import staging_folder
 
 _GENERATOR = "slang_inductor.export_function"
 
@@ -63,7 +63,7 @@ def write(
         )
         contents[path.with_suffix(".bin")] = values
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as staging:
+    with staging_folder(path.parent) as staging:
         for file, content in contents.items():
             Path(staging, file.name).write_bytes(content)
         for file in contents:

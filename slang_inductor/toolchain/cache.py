@@ -7,6 +7,7 @@ import functools
 import hashlib
 import logging
 import os
+import shutil
 import sys
 import time
 import uuid
@@ -113,6 +114,16 @@ def write_atomically(path: Path, content: bytes) -> None:
         staged.replace(path)
     finally:
         staged.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """For files that will move. On Windows, those from `tempfile` stay their owner's alone."""
+    (folder := parent / f".export-{uuid.uuid4().hex}").mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
 
 
 def write_unless_there(path: Path, content: bytes) -> None:
