@@ -47,13 +47,18 @@ def _lacking_on_vulkan(family: Mapping[str, Any], device: "VulkanDevice") -> lis
     return lacking + [f"{each[0]} matrices" for each in family["matrices"] if each not in shapes]
 
 
-def family_for(device: PlannedDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
-    old = re.search(r", llvmpipe (Mesa (\d+)[^\s)]*)", device.name)
+def _refuse_old_lavapipe(device: "VulkanDevice") -> None:
+    old = re.match(r"llvmpipe (Mesa (\d+)\S*)", device.hardware.driver)
     if old and int(old[2]) < _OLDEST_LAVAPIPE:
         raise TargetError(
             f"Lavapipe of {old[1]} may stop loops after 65,535 iterations, and would then give "
             f"wrong results. Install that of Mesa {_OLDEST_LAVAPIPE} or newer."
         )
+
+
+def family_for(device: PlannedDevice, families: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    if device.description.target == "vulkan":
+        _refuse_old_lavapipe(cast("VulkanDevice", device))
     for family in families:
         if not _lacking(family, device):
             return family

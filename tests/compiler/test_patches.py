@@ -43,6 +43,7 @@ def test_torch_calls_every_patch():
 
         def fn(x, y):
             shift = torch.zeros(9).scatter(0, torch.arange(9), x[:, 0])
+            shift = shift.index_put((torch.arange(9) // 2,), x[:, 1], accumulate=True)
             return torch.nn.functional.pad(x.t() + shift + torch.arange(9) * 2, (0, 3)) @ y
 
         loss = torch.compile(fn, backend="slang", options={"target": "vulkan"})

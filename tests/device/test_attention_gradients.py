@@ -11,7 +11,7 @@ from torch.nn.attention.flex_attention import flex_attention
     ("name", "dtype", "head"),
     [
         pytest.param("ALiBi in a window", torch.float32, 16, marks=pytest.mark.swept),
-        ("a table over documents", torch.float16, 16),
+        pytest.param("a table over documents", torch.float16, 16, marks=pytest.mark.swept),
         ("capped, in odd blocks", torch.float16, 136),
     ],
 )

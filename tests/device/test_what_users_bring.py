@@ -131,7 +131,8 @@ def llama():
 
 
 @pytest.mark.parametrize(
-    ("cache", "compiles"), [("static", True), ("dynamic", True), ("dynamic", False)]
+    ("cache", "compiles"),
+    [("static", True), pytest.param("dynamic", True, marks=pytest.mark.swept), ("dynamic", False)],
 )
 def test_generate_gives_eagers_tokens_and_copies_little(device, llama, cache, compiles):
     prompt = torch.tensor([[5, 9, 3, 7]])

@@ -137,7 +137,7 @@ def with_family(**changes):
         (with_family(subgroup=256), "need subgroups of 256"),
         (with_family(matrices=[["float16", 3, 3, 3]]), "need .* matrices"),
         (with_family(vendor=1), "need another device or driver"),
-        (with_family(api="d3d12"), "cannot run this model"),
+        (with_family(api="metal"), "cannot run this model"),
     ],
 )
 def test_a_plan_that_cannot_run_here_says_why(change, message, tmp_path):

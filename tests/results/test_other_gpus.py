@@ -37,7 +37,7 @@ def test_rows_and_a_layer(borrowing, gpu_name):
 @pytest.mark.parametrize(
     ("gpu_name", "dtype", "head", "teams"),
     [
-        ("mtl", torch.float32, 32, "plain teams of 32"),
+        pytest.param("mtl", torch.float32, 32, "plain teams of 32", marks=pytest.mark.swept),
         ("navi31", torch.float16, 16, "cooperative teams"),
         ("tgl", torch.bfloat16, 128, "plain teams of 64"),
     ],

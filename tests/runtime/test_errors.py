@@ -28,7 +28,7 @@ def call(device="cpu", **how):
         ({"options": {"targett": "cpu"}}, "Unknown option 'targett'. Did you mean 'target'?"),
         (
             {"options": {"target": "metal"}},
-            "Unknown target 'metal'. Use one of auto, cuda, vulkan, cpu",
+            "Unknown target 'metal'. Use one of auto, cuda, vulkan, d3d12, cpu",
         ),
         ({"mode": "fastest"}, "Unknown mode 'fastest'.*reduce-overhead"),
         ({"options": {"mode": "max_autotune"}}, "Did you mean 'max-autotune'?"),
