@@ -1,4 +1,4 @@
-"""A `torch.compile` backend that runs fused Slang kernels on CUDA, Vulkan and the CPU.
+"""A `torch.compile` backend that runs fused Slang kernels on CUDA, Vulkan, Direct3D and the CPU.
 
 What `__all__` lists is public. Every submodule is private.
 """

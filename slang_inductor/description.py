@@ -177,7 +177,7 @@ class Description:
     """Whether it stores 8 and 16 bits at a time."""
     has_float_atomics: bool = True
     adds_doubles: bool = True
-    """Whether it can do so atomically, which takes an exchange of 64 bits."""
+    """Whether it can add them atomically, which takes an exchange of 64 bits."""
     wide_atomics: bool = False
     """Whether one instruction adds to four neighbouring floats."""
     overlaps_launches: bool = False

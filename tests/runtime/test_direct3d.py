@@ -233,16 +233,21 @@ def test_doubles_are_not_turned_into_floats(d3d12):
 
 
 def test_a_copy_keeps_its_value_when_its_source_changes(d3d12):
-    module = d3d12.load("""float2 before(float x, int i)
+    module = d3d12.load("""float before(float x, int at, int rounds)
     {
-        float list[2] = { x, 2 * x };
-        list[i] += 1;
-        let copy = list;
-        list[i] += 10;
-        return float2(copy[i], copy[1 - i]);
+        float list[2];
+        for (int i = 0; i < 2; i++) list[i] = x + i;
+        float sum = 0;
+        for (int round = 0; round < rounds; round++)
+        {
+            let copy = list;
+            for (int i = 0; i < 2; i++) list[i] = 100 + round;
+            sum += copy[at];
+        }
+        return sum;
     }""")
     with d3d12.launching():
-        assert module.before(torch.tensor([3.0]), 1).tolist() == [[7, 3]]
+        assert module.before(torch.tensor([3.0]), 1, 2).tolist() == [104]
 
 
 def test_an_adapter_without_doubles(changed):

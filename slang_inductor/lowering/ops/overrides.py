@@ -92,9 +92,7 @@ def _reason_to_fall_back(op: torch._ops.OpOverload) -> str | None:
     if unknown := sorted(map(str, dtypes - known)):
         return f"kernels do not handle {', '.join(unknown)}"
     if torch.float64 in dtypes and not context.current().request.description.has_float64:
-        return (
-            f"the {context.current().request.description.target.capitalize()} device has no float64"
-        )
+        return f"the {context.current().request.description.target.title()} device has no float64"
     return None
 
 

@@ -87,8 +87,5 @@ _created = functools.cache(Direct3DDevice)
 @functools.cache
 def _open(adapter: adapters.DisplayAdapter, cuda_index: int | None) -> Direct3DDevice:
     device = _created(adapter, cuda_index)
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        trust.establish(device, probes.doubles)
-    device.trim()
-    device.workarounds = trust.workarounds(device.description) + device.side.workarounds
+    trust.establish(device, probes.doubles)
     return device

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import torch
+
 from slang_inductor.description import THREADS_WITHOUT_SUBGROUPS, Description, DriverFault
 from slang_inductor.errors import TargetError
 from slang_inductor.ir import DType
@@ -67,9 +69,12 @@ def establish(device: PlannedDevice, *more: Probe) -> None:
     if remembered := cache.load(key):
         device.redescribe(saving.loads(remembered.decode(), Description))
     else:
-        _probe(device, (*probes.ALL, *more))
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            _probe(device, (*probes.ALL, *more))
         cache.store(key, saving.dumps(device.description).encode())
     device.cache_keys[None] = {key}
+    device.trim()
+    device.workarounds = workarounds(device.description) + device.side.workarounds
 
 
 def _probe(device: PlannedDevice, wanted: Sequence[Probe]) -> None:

@@ -175,8 +175,5 @@ _created = functools.cache(VulkanDevice)
 @functools.cache
 def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDevice:
     device = _created(hardware, cuda_index)
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        trust.establish(device)
-    device.trim()
-    device.workarounds = trust.workarounds(device.description) + device.side.workarounds
+    trust.establish(device)
     return device
