@@ -211,3 +211,16 @@ def test_halves_on_a_processor_without_them(cpu, tmp_path):
     rounded_once = torch.from_numpy(wide.numpy().astype("float16"))  # Torch rounds twice.
     expected = rounded_once, wide.float().half(), rounded_once.float()
     assert_same((*halves.unbind(1), back), expected, exact=True)
+
+
+def test_the_optimiser_runs_after_a_compile_without_it():
+    script = """
+        from slang_inductor.toolchain import slang
+
+        source = '''RWStructuredBuffer<uint> words;
+            uint twice(uint x) { return 2 * x; }
+            [shader("compute")] [numthreads(1, 1, 1)] void main() { words[0] = twice(words[1]); }'''
+        plain, lean = (slang.translate(source, ("-target", "spirv", x)) for x in ("-O0", "-O3"))
+        assert b"twice" in plain and b"twice" not in lean
+    """
+    run_python("-c", script)

@@ -174,6 +174,9 @@ class _Compiler:
     def __init__(self) -> None:
         self._handle = Interface()
         self._sessions: dict[tuple[str, ...], _Session] = {}
+        # It looks for the optimiser only once. What needs that says so itself if it is missing.
+        with contextlib.suppress(TargetError):
+            optimiser()
         if library().slang_createGlobalSession(c_int64(0), byref(self._handle)) < 0:
             raise TargetError(f"Slang's compiler at {library_path()} did not start.")
         # Slang's own preludes take longer to compile than any kernel. We prepend short ones.
