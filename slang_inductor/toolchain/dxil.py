@@ -14,6 +14,8 @@ DXC_FLAGS = ("-T", "cs_6_0", "-HV", "2021", "-Gis", "-no-warnings")
 # Slang takes this for a fault of its own.
 _MET_A_POINTER = "unexpected IR opcode during code emit"
 _USES_DOUBLES = 1
+# With these, DXC 1.9 transposes a matrix in a struct that it copies. None of ours lies in memory.
+_MATRIX_LAYOUT = re.compile(r"^#pragma pack_matrix.*\n|\b(?:row|column)_major ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class DxilToolchain(Toolchain):
             if has_users_code and _MET_A_POINTER in str(error):
                 raise UnsupportedError(safe_hlsl.NO_POINTERS) from None
             raise
+        code = _MATRIX_LAYOUT.sub("", code)
         code = safe_hlsl.made_safe(code) if has_users_code else hlsl_variables.cleared(code)
         # Slang leaves room for users' parameters that it has dropped.
         return re.sub(r"(entryPointParams_\d+ : register)\(b\d+\)", r"\1(b0)", code).encode()

@@ -250,6 +250,18 @@ def test_a_copy_keeps_its_value_when_its_source_changes(d3d12):
         assert module.before(torch.tensor([3.0]), 1, 2).tolist() == [104]
 
 
+def test_a_matrix_in_a_struct_is_not_transposed(d3d12, caplog):
+    """Slang's derivatives keep their operands in structs."""
+    module = d3d12.load("""[Differentiable] float2 turned(float2 v, no_diff float a)
+    {
+        return mul(float2x2(a, 2 * a, 3 * a, 4 * a), v);
+    }""")
+    v = torch.ones(2, requires_grad=True)
+    with d3d12.launching():
+        module.turned(v, 1.0).sum().backward()
+    assert v.grad.tolist() == [4, 6] and "forward mode" not in caplog.text
+
+
 def test_an_adapter_without_doubles(changed):
     target = changed(has_float64=False)
     assert target.check(lambda x: x.sin().double() / 3, whole(9), fallbacks=[""]).fallbacks
