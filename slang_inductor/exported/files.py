@@ -111,11 +111,8 @@ def read_all(folder: Path, plan: Plan) -> dict[str, np.ndarray]:
     """The runner's own source is the user's to edit, and kernels' sources theirs to leave out."""
 
     def is_checked(file: Path) -> bool:
-        return (
-            file.exists()
-            if file.suffix == ".slang" or file.parent.name == "hlsl"
-            else file.suffix not in (".c", ".h")
-        )
+        is_optional = file.suffix == ".slang" or file.parent == folder / "hlsl"
+        return file.exists() if is_optional else file.suffix not in (".c", ".h")
 
     return {x["path"]: _read(folder, x) for x in plan["files"] if is_checked(folder / x["path"])}
 

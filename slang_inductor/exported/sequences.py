@@ -34,6 +34,9 @@ def _pipeline(device: PlannedDevice, binary: bytes, whole_subgroups: bool) -> An
     return device.create_pipeline(binary, whole_subgroups)
 
 
+_from_hlsl = functools.cache(dxil.compiled)
+
+
 class Sequencer:
     def __init__(self, plan: Plan, binaries: Mapping[str, bytes], device: PlannedDevice) -> None:
         self._plan, self._binaries, self._device = plan, binaries, device
@@ -67,7 +70,7 @@ class Sequencer:
         kernel = self._plan["kernels"][at]
         binary = self._binaries[kernel["file"]]
         if kernel["file"].endswith(".hlsl"):
-            binary = dxil.compiled(binary, kernel["name"])
+            binary = _from_hlsl(binary, kernel["name"])
         return _pipeline(self._device, binary, kernel["subgroup"] > 0)
 
     def _checked(self, at: int, bases: Sequence[int]) -> tuple[tuple[Kernel, int], ...]:

@@ -102,8 +102,9 @@ def _described(shader: Shader, device: Description, path: str, built: _Built) ->
         return Binary(path, 0, shared, frozenset(needs))
     is_whole = device.subgroup_size > 1 and device.is_whole_subgroups(shader.threads)
     subgroup = device.subgroup_size if is_whole else 0
-    needs = [*_needs(shader, built.content, subgroup)]
-    return Binary(path, subgroup, shared_bytes(built.content), frozenset(needs))
+    return Binary(
+        path, subgroup, shared_bytes(built.content), _needs(shader, built.content, subgroup)
+    )
 
 
 def write(
