@@ -30,7 +30,10 @@ def checking(site: Site, schedule: object) -> Iterator[None]:
     yield
 
     def read(name: str, indices: Tensor) -> Tensor:
-        return buffers[name][indices - site.first(name)]
+        places = indices - site.first(name)
+        if len(outside := indices[(places < 0) | (places >= len(buffers[name]))]):
+            raise SlangError(f"Kernel {kernel.name} reads element {outside[0]}, outside {name}.")
+        return buffers[name][places]
 
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -60,7 +63,7 @@ def _expectation(
     kernel, is_float = site.kernel, actual.is_floating_point()
     tolerance = tolerance_for(kernel, name)
     # Where only some rows were evaluated, the rest is taken on trust.
-    start = actual if kernel.products else before
+    start = actual if reference.is_sampled else before
     expected = start.to(torch.float64 if is_float else start.dtype, copy=True)
     bound = torch.zeros_like(expected, dtype=torch.float64)
     for store in (e for e in kernel.effects if isinstance(e, Store) and e.buffer == name):

@@ -16,6 +16,9 @@ from slang_inductor.ir.index import Atom
 # A product has too many terms to hold, so only some of its results are checked.
 _MOST_TERMS = 1 << 22
 
+# Torch's own err by more than ours may.
+_LOOSE_IN_TORCH = "airy_", "bessel_", "igamma", "gammainc"
+
 _CALLS: dict[str, Callable[..., Tensor]] = {
     "div": torch.floor_divide,
     "mod": torch.remainder,
@@ -26,6 +29,11 @@ _CALLS: dict[str, Callable[..., Tensor]] = {
 
 def _by_nonzero(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda a, b: function(a, b if b.is_floating_point() else b + (b == 0))
+
+
+def _with_arithmetic(x: Tensor) -> Tensor:
+    """Torch can do little more than store these."""
+    return x.long() if x.dtype in (torch.uint16, torch.uint32) else x
 
 
 # Any other op has its name in torch.
@@ -54,12 +62,15 @@ class Evaluation:
         self, kernel: ir.Kernel, numbers: Mapping[str, Any], read: Callable[[str, Tensor], Tensor]
     ) -> None:
         """`numbers` are the sizes and scalars. `read` gives a buffer's elements at some indices."""
-        is_sampled, kernel = bool(kernel.products or kernel.ragged), ir.as_reduction(kernel)
+        has_many_terms, kernel = bool(kernel.products or kernel.ragged), ir.as_reduction(kernel)
         self.kernel, self._numbers, self._read = kernel, numbers, read
         if kernel.algorithm:
             raise NoReference(kernel.algorithm.name)
         rows, self._length = kernel.rows.evaluate(numbers), kernel.row_size.evaluate(numbers)
-        stride = (rows * self._length // _MOST_TERMS if is_sampled else 0) | 1
+        stride = (rows * self._length // _MOST_TERMS if has_many_terms else 0) | 1
+        self.is_sampled = stride > 1
+        if self.is_sampled and any(isinstance(e, ir.Store) and e.atomic for e in kernel.effects):
+            raise NoReference("a large product that is scattered")
         self._row = torch.arange(0, rows, stride, device="cpu")[:, None]
         self._column = torch.arange(self._length, device="cpu")[None]
         self._axes: dict[str, Tensor] = {}
@@ -116,10 +127,14 @@ class Evaluation:
                 return known[operand].to(to_torch(dtype)).to(to_torch(dtype.computed))
             case ir.Apply(dtype, "bitcast", (operand,)):
                 source = known[operand].to(to_torch(ir.dtype_of(self.kernel.values[operand])))
+                if source.itemsize > dtype.itemsize:  # The low half of a word.
+                    source = source.to(torch.int16)
                 return source.view(to_torch(dtype)).to(to_torch(dtype.computed))
+            case ir.Apply(_, op) if op.startswith(_LOOSE_IN_TORCH):
+                raise NoReference(op)
             case ir.Apply(dtype, op, operands) if not op.startswith("rand"):
                 function = _OPS.get(op) or getattr(torch, op, None) or getattr(torch.special, op)
-                arguments = [known[at] for at in operands]
+                arguments = [_with_arithmetic(known[at]) for at in operands]
                 if op == "lt" and arguments[0].dtype is torch.uint64:  # Torch cannot order these.
                     arguments = [each.view(torch.int64) ^ -(2**63) for each in arguments]
                 return function(*arguments).to(to_torch(dtype.computed))

@@ -52,7 +52,7 @@ def test_samples_far_outside_are_zero(gpu):
     ],
 )
 def test_the_gradient_of_resizing_is_a_gather(gpu, shape, how):
-    report = gpu.check(lambda x: F.interpolate(x, **how), trained(*shape))
+    report = gpu.check(lambda x: F.interpolate(x, **how), trained(*shape), check_kernels=True)
     assert not any("atomicAdd" in kernel.source for kernel in report.kernels)
 
 

@@ -84,6 +84,19 @@ def test_right_kernels_pass_their_check(target, caplog):
     assert "not checked" not in caplog.text
 
 
+def test_the_check_follows_bags_float8_and_products_that_are_scattered(gpu, caplog):
+    def fn(table, indices, offsets, packed, x):
+        bags = [F.embedding_bag(indices, table, offsets, mode=mode) for mode in ("max", "sum")]
+        scattered = x.new_zeros(3, 8).index_add(0, indices[: len(x)] % 3, x @ table)
+        return bags, scattered, F.linear(x[:1], packed.float())
+
+    offsets = torch.arange(0, 2400, 4).index_fill(0, torch.tensor(1), 0)
+    packed = whole(8, 64).to(torch.float8_e4m3fn)
+    args = whole(64, 8), torch.randint(1, 64, (2400,)), offsets, packed, whole(20, 64)
+    gpu.check(fn, *args, check_kernels=True, fallbacks=[] if gpu.copies else ["mm"])
+    assert "not checked" not in caplog.text
+
+
 @pytest.mark.parametrize("narrow", [torch.bfloat16, torch.float32], ids=str)
 def test_the_check_allows_for_rounding_on_the_way_to_a_wide_result(target, narrow):
     def fn(x):

@@ -101,7 +101,8 @@ def fold(
         value = ops.where(is_used, value, -torch.inf)
         nth = ops.reduction(torch.int64, dtype, "argmax", value)
         kernel.store([bag, column], ops.reduction(dtype, dtype, "max", value))
-        return kernel.store([bag, column], entries.load([entry(nth)]), result=1)
+        chosen = loops.masked([ops.gt(count, 0)], lambda: entries.load([entry(nth)]))
+        return kernel.store([bag, column], chosen, result=1)
 
     layouts = [*map(ir.FallbackKernel.tensor_to_layout, V.graph.current_node.meta["val"])]
     reads = (each.name for each in (rows, entries, starts, scales) if each)

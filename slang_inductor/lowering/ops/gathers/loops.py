@@ -44,7 +44,8 @@ def masked(tests: Iterable[Any], load: Callable[[], Any]) -> Any:
 
 def position(value: Any, size: sympy.Expr) -> sympy.Expr:
     """An access whose index has it is left out where it is out of range."""
-    return ops.indirect_indexing(value, size, check=False, wrap_neg=False)
+    # A sum with a plain number stays a value. Inductor would make a formula an index, with no mask.
+    return ops.indirect_indexing(ops.add(value, 0), size, check=False, wrap_neg=False)
 
 
 def weighted_sum(pairs: Iterable[tuple[Any, Any]]) -> Any:
