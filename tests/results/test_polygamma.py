@@ -12,3 +12,12 @@ def test_six_orders_on_both_sides_of_zero(graphics):
     x = torch.cat([torch.logspace(-4, 6, 40), between_poles.flatten(), torch.zeros(1)])
     expected = [each.float().to(graphics.device) for each in orders(x.double())]
     assert_same(graphics.run(orders, x.to(graphics.device)), expected)
+
+
+def test_even_orders_halfway_between_poles_where_those_cancel(graphics):
+    def orders(x):
+        return torch.stack([torch.polygamma(order, x) for order in (2, 4)])
+
+    x = -0.5 - torch.arange(12.0)
+    actual = graphics.run(orders, x.to(graphics.device)).cpu()
+    torch.testing.assert_close(actual, orders(x.double()).float(), rtol=1e-5, atol=0)

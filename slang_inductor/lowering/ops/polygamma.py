@@ -47,10 +47,17 @@ def _cotangents_derivative(order: int) -> list[float]:
     return coefficients
 
 
+def _cotangent(half_turns: Tensor) -> Tensor:
+    """For up to a half. There it must be zero, which a rounded π would miss."""
+    size = half_turns.abs()
+    tangent = torch.tan(math.pi * size.minimum(0.5 - size))
+    return torch.where(size > 0.25, tangent, 1 / tangent).copysign(half_turns)
+
+
 def _of_low_order(order: int, x: Tensor) -> Tensor:
     """It needs no powers, so it compiles and runs faster than `zeta`."""
     direct, rest = _of_positive(order, torch.where(x > 0, x, 1 - x)), x - x.round()
-    poles = _polynomial(1 / torch.tan(math.pi * rest), _cotangents_derivative(order))
+    poles = _polynomial(_cotangent(rest), _cotangents_derivative(order))
     reflected = (-1) ** order * direct - math.pi ** (order + 1) * poles
     reflected = torch.where(rest == 0, (-1) ** (order + 1) * math.inf, reflected)
     return torch.where(x > 0, direct, reflected)
