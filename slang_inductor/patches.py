@@ -177,6 +177,15 @@ CONNECTIONS = [
         "A kernel is named after the nodes that it computes, and not those that it only loads.",
         when=context.active,
     ),
+    *(
+        _patch(
+            f"torch._inductor.ir:StorageBox.{rule}",
+            hooks.would_store,
+            "It counts a value's loads, and not their bytes.",
+            when=context.active,
+        )
+        for rule in ("should_realize_on_reuse", "has_exceeded_max_reads")
+    ),
     _patch(
         "torch._inductor.scheduler:Scheduler.fuse_nodes",
         hooks.fuse_further,

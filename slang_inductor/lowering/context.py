@@ -82,6 +82,8 @@ class Compilation:
     """What `ledger` has made, by its class and the graph or subgraph that it is about."""
     lowered: dict[torch.fx.Node, Any] = field(default_factory=dict)
     """What Inductor made of each node."""
+    visits: dict[torch.fx.Node, int] = field(default_factory=dict)
+    """By node, how many ops one trace of its inlined value passes through."""
     program: Program | None = None
     """The result, unless it came from a cache or the graph computes nothing."""
 

@@ -3,7 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from described import h100
 from support import counting, whole
+
+from slang_inductor import ahead_of_time
+from slang_inductor.ir import DType, Scope
 
 
 def backward_kernels(report):
@@ -31,6 +35,28 @@ def test_a_norms_backward_is_one_pass(target, norm, shape):
 def test_a_bias_gradient_joins_the_kernel_that_makes_its_terms(target):
     args = torch.randn(4, 30, 96, requires_grad=True), torch.randn(96, requires_grad=True)
     assert len(backward_kernels(target.check(lambda x, bias: F.gelu(x + bias), *args))) == 1
+
+
+def test_an_iteration_that_uses_each_value_thrice_is_one_kernel_each_way(cpu):
+    def fn(z):
+        for _ in range(16):
+            z = z * z + z
+        return z
+
+    assert len(cpu.check(fn, (torch.rand(100) / 100).requires_grad_()).kernels) == 2
+
+
+def test_a_backward_stores_no_float32_for_a_norms_activation(gpu):
+    def fn(x, weight, bias):
+        return F.silu(F.batch_norm(x, None, None, weight, bias, training=True))
+
+    sizes = (8, 4, 20, 20), 4, 4
+    args = [torch.randn(size, dtype=torch.float16, requires_grad=True) for size in sizes]
+    gpu.check(fn, *args)
+    _, backward = ahead_of_time.programs(fn, args, h100("cuda"))
+    sums, rest = (entry.kernel for entry in backward.kernels)
+    assert {each.scope for each in sums.effects} == {Scope.ROW}
+    assert [each.dtype for each in rest.effects] == [DType.FLOAT16]
 
 
 def test_rows_and_columns_with_a_changing_number_of_rows(target):

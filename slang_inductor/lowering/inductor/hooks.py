@@ -16,7 +16,15 @@ from torch._inductor.scheduler import Scheduler
 from torch.fx import Node
 
 from slang_inductor.lowering import context
-from slang_inductor.lowering.fusion import batching, costly, counters, late, thin, unrolling
+from slang_inductor.lowering.fusion import (
+    batching,
+    costly,
+    counters,
+    late,
+    thin,
+    unrolling,
+    widened,
+)
 from slang_inductor.lowering.inductor.scheduling import SlangScheduling
 from slang_inductor.lowering.memory import signs, writes
 from slang_inductor.lowering.memory.layouts import ExactLayouts
@@ -89,6 +97,10 @@ def share_value(original: Original, graph: GraphLowering, node: Node) -> Any:
     costly.compute_once(node, value)
     thin_products.keep_residual(node, value)
     return value
+
+
+def would_store(original: Original, box: ir.StorageBox, *args: Any, **kwargs: Any) -> bool:
+    return original(box, *args, **kwargs) and not widened.is_cheap_to_repeat(box)
 
 
 def lower_write(original: Original, graph: GraphLowering, op: Any, args: Any, kwargs: Any) -> Any:
