@@ -164,6 +164,7 @@ def _generate(
             shader, groups = choice.algorithm_of(piece, device).print(schedule, sizes, misaligned)
             dispatches.append(Dispatch(shader, piece, groups))
         else:
+            piece = _for_plain_loops(piece) if device.serial else piece
             geometry = in_rows(piece, schedule)
             if schedule.outputs:
                 geometry = in_rows(_in_packets(geometry), schedule)
@@ -183,6 +184,12 @@ def _flattened(kernel: Kernel, sizes: Facts, device: Description, schedule: Sche
     if row_is_at_hand and schedule.part is None:
         return _with_quick_functions(rewrites.variance_in_two_passes(flat))
     return _with_quick_functions(rewrites.softmax_in_one_pass(flat))
+
+
+def _for_plain_loops(piece: Kernel) -> Kernel:
+    """A part of a row stays in the cache, and states of several numbers vectorise badly."""
+    twice = rewrites.softmax_in_two_passes(rewrites.variance_in_two_passes(piece))
+    return rewrites.copy_halves_as_bits(twice)
 
 
 def _in_packets(geometry: RowGeometry) -> Kernel:

@@ -45,7 +45,8 @@ class CppCompiler(abc.ABC):
 
 def _workarounds(macros: str) -> tuple[str, ...]:
     """GCC before 11.4, and 12 before 12.3, adds up integers wrongly once it has unrolled the loop
-    over lanes (its bug 107212). Any GCC may jam two such loops into one that it cannot vectorise.
+    over lanes (its bug 107212). Any GCC may jam two such loops into one that it cannot vectorise,
+    and threads jumps through a clamp, which then takes three times the vector instructions.
     """
     version = tuple(
         int(number)
@@ -55,7 +56,8 @@ def _workarounds(macros: str) -> tuple[str, ...]:
     if "__clang__" in macros:
         return ()
     affected = version < (11, 4) or (12, 0) <= version < (12, 3)
-    return "-fno-loop-unroll-and-jam", *(["-fdisable-tree-cunrolli"] if affected else [])
+    always = "-fno-loop-unroll-and-jam", "-fno-thread-jumps"
+    return *always, *(["-fdisable-tree-cunrolli"] if affected else [])
 
 
 class SystemCompiler(CppCompiler):

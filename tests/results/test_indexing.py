@@ -148,3 +148,10 @@ def test_crowded_sums_of_16_bits_are_rounded_once(target):
 def test_the_cpu_adds_to_its_own_columns_without_atomics(cpu, add, is_atomic):
     report = cpu.check(add, whole(9, 70), torch.arange(600) % 9, whole(600, 70))
     assert any("atomicAdd" in kernel.source for kernel in report.kernels) == is_atomic
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_the_cpu_moves_every_pattern_of_16_bits_as_it_is(cpu, dtype):
+    table = torch.arange(2**16).short().view(64, -1)
+    rows = torch.randperm(64)
+    assert cpu.run(F.embedding, rows, table.view(dtype)).view(torch.int16).equal(table[rows])

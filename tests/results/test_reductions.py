@@ -82,6 +82,29 @@ def test_softmax_of_infinities(target, width):
     target.check(lambda x: (x.softmax(1), x.log_softmax(1), x.logsumexp(1)), x)
 
 
+def test_a_split_row_whose_first_parts_are_masked_and_which_is_then_written(target):
+    def fn(x, y):
+        results = x.softmax(1) * 1e5, y.var(1)
+        y.mul_(2)
+        return results
+
+    x, y = torch.randn(2, 1, 300_001)
+    x[:, :200_000] = -INF
+    assert any("part" in each.schedule for each in target.check(fn, x, y.clone()).kernels)
+
+
+def test_the_cpu_takes_each_columns_root_once_for_many_rows(cpu):
+    def fn(x, variance):
+        return x * (variance + 1).rsqrt()
+
+    compiled = cpu.compile(fn, dynamic=True)
+    for shape in (5000, 300), (33, 37), (2, 513):
+        [kernel] = cpu.check(
+            fn, torch.randn(shape), torch.rand(shape[1]), compiled=compiled
+        ).kernels
+        assert "along x" in kernel.schedule
+
+
 def test_16_bit_floats_accumulate_in_32(target):
     large = torch.randint(3000, 4000, (3, 5001)).half()
     target.check(

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 
 from slang_inductor.ir import (
     Algorithm,
@@ -13,6 +14,7 @@ from slang_inductor.ir import (
     Field,
     IndexValue,
     Kernel,
+    Load,
     Reduce,
     Rewriter,
     Store,
@@ -33,7 +35,7 @@ def variance_in_two_passes(kernel: Kernel) -> Kernel:
         if state.kind == "welford" and len(state.operands) == 1:
             element = new.copy(state.operands[0])
             dtypes = state.dtypes[:1]
-            count = new.add(IndexValue(dtypes[0], kernel.row_size))
+            count = new.add(IndexValue(dtypes[0], kernel.length or kernel.row_size))
             (total,) = new.fields(Reduce(dtypes, "sum", (element,)))
             mean = new.apply("truediv", total, count)
             deviation = new.apply("sub", element, mean)
@@ -65,6 +67,33 @@ def softmax_in_one_pass(kernel: Kernel) -> Kernel:
             # An infinite maximum makes the sum NaN, as it does in two passes.
             new.replace_state(at, [new.apply("add", total, new.apply("sub", peak, peak))])
     return new.finish_in_place()
+
+
+def softmax_in_two_passes(kernel: Kernel) -> Kernel:
+    """For a part that is at hand. If all of it is -inf, its sum is zero."""
+    new = Rewriter(kernel)
+    for at, state in kernel.reductions.items():
+        if state.kind == "softmax" and len(state.operands) == 1:
+            element, dtypes = new.copy(state.operands[0]), state.dtypes[:1]
+            (peak,) = new.fields(Reduce(dtypes, "max", (element,)))
+            lowest, zero = (new.constant(dtypes[0], each) for each in (-math.inf, 0))
+            shift = new.apply("where", new.apply("eq", peak, lowest, dtype=DType.BOOL), zero, peak)
+            term = new.apply("exp", new.apply("sub", element, shift))
+            new.replace_state(at, (peak, *new.fields(Reduce(dtypes, "sum", (term,)))))
+    return new.finish_in_place()
+
+
+def copy_halves_as_bits(kernel: Kernel) -> Kernel:
+    """Where a kernel only moves 16-bit floats, it need not widen them and round them again."""
+    match [each for each in kernel.accesses if each.dtype.is_half]:
+        case [Load() as load, Store(atomic=False) as store] if load.dtype is store.dtype:
+            users = [n for n in (*kernel.values, *kernel.effects) if store.value in n.inputs()]
+            if kernel.values[store.value] == load and users == [store]:
+                values, effects = [*kernel.values], [*kernel.effects]
+                values[store.value] = dataclasses.replace(load, dtype=DType.INT16)
+                effects[effects.index(store)] = dataclasses.replace(store, dtype=DType.INT16)
+                return dataclasses.replace(kernel, values=(*values,), effects=(*effects,))
+    return kernel
 
 
 def narrow_positions(kernel: Kernel, sizes: Facts) -> Kernel:

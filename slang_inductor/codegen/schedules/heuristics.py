@@ -362,12 +362,21 @@ class _SerialChooser(_Chooser):
         best = max(n for n in range(1, 2 * most + 1) if divisor % n == 0)
         return best if best >= 4 else most
 
+    def is_costly_by_column(self, column: str) -> bool:
+        """Whether each row would take the same roots again, as in a norm with the channels last."""
+        pairs = zip(self.kernel.values, self.kernel.dependence, strict=True)
+        ops = {each.op for each, axes in pairs if isinstance(each, Apply) and axes == {column}}
+        return self.traffic.extents[column] >= _SUM_LANES and bool(ops & {"rsqrt", "sqrt"})
+
     def pointwise(self) -> Schedule:
         axes = self.parallel
         if len(axes) > 1 and adds_apart(self.kernel, axes[-1]):
             # A locked addition takes ten plain ones, so a group walks down its own columns.
             share = max(self.traffic.extents[axes[-1]] // _COLUMN_GROUPS, _SUM_LANES)
             return Schedule(axes[-1:], axes[:-1], "x", self.lanes_within(axes[-1:], share))
+        if len(axes) > 1 and self.is_costly_by_column(axes[-1]):
+            lanes = self.lanes_within(axes[-1:], 8 * _SUM_LANES)
+            return Schedule(axes[-1:], axes[:-1], "x", lanes, steps=_SUM_LANES)
         inner = 1 if axes and self.traffic.extents[axes[-1]] >= 4 else len(axes)
         x_axes, r_axes = axes[: len(axes) - inner], axes[len(axes) - inner :]
         return Schedule(x_axes, r_axes, "r", min(_LOOP_LANES, self.traffic.extent(r_axes)))
