@@ -1,7 +1,8 @@
 """Slang that reads shared `DiffTensor`s, here and under SlangPy: `python -m bench.networks`.
 
 Both run the same text through torch's autograd. A time is a forward and a backward, and memory is
-torch's peak beyond the inputs, the result and the gradients of both.
+torch's peak beyond the inputs, the result and the gradients of both. An argument, such as
+`gathers`, selects the cases whose titles have it.
 """
 
 import os
@@ -132,14 +133,16 @@ def kernel_time(step: Step) -> str:
     return f"{timing.gpu_time([step], 3)[0]['seconds'] * 1e3:.3f} ms in kernels"
 
 
-def main() -> None:
+def main(part: str = "") -> None:
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {_SAMPLES} samples")
     rival = slangpys_module()
     for title, (name, twin, arguments) in cases(_SAMPLES, "cuda").items():
+        if part not in title:
+            continue
         steps = checked_steps({**ours(name), "SlangPy": getattr(rival, name)}, twin, arguments)
         for who, step in steps.items():
             print(f"{title}, {who}: {figures(step)}, {kernel_time(step)}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
