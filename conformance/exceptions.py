@@ -31,6 +31,12 @@ _EAGERS_NAN = {
     ],
 }
 
+_EAGERS_ERROR = {
+    "eager is off by up to 1e-6, and ours is within 1e-14 of mpmath's value": [
+        f"special.bessel_{kind} float64" for kind in ("j0", "j1", "y0", "y1")
+    ],
+}
+
 _ROUNDING = {
     "a long sum that cancels rounds differently in another order": [
         "nn.functional.conv_transpose3d float32",
@@ -56,8 +62,13 @@ _ROUNDING = {
         "nn.functional.triplet_margin_loss float16",
         "nn.functional.triplet_margin_with_distance_loss float16",
     ],
-    "matrix units take its weights rounded to 16 bits, and eager on the CPU does not": [
+    "ATen's grouped kernel adds the bias before it rounds, and a fused bias comes after that": [
+        "nn.functional.conv2d bfloat16",
+        "nn.functional.conv2d float16",
+    ],
+    "matrix units take its weights rounded to 16 bits, and eager's plain form does not": [
         "nn.functional.scaled_dot_product_attention bfloat16",
+        "nn.functional.scaled_dot_product_attention float16",
     ],
     "on a GPU its 16-bit atomic adds, each of which rounds, come in no fixed order": [
         "_unsafe_masked_index_put_accumulate bfloat16",
@@ -105,6 +116,9 @@ def reason(
     if (why := listed(_EAGERS_NAN)) and complete:
         masked = (a.where(~e.isnan(), e) for a, e in zip(actual, expected, strict=True))
         return why if all(map(_is_rounding, masked, expected)) else None
+    if (why := listed(_EAGERS_ERROR)) and complete:
+        pairs = zip(actual, expected, strict=True)
+        return why if all(within(a, e, 1e-6).all() for a, e in pairs) else None
     if name in ("sort", "topk") and len(actual) == 3 and _differ_in_ties(actual, expected):
         return "the order of equal elements is not promised, and ours is stable"
     return listed(_UNDEFINED)
