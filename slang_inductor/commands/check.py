@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from slang_inductor.runtime.device import Device
-from slang_inductor.runtime.planned import probes, trust
+from slang_inductor.runtime.planned import trust
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.stats import totals
 
@@ -117,7 +117,7 @@ def _compare(check: DoctorsCheck, device: Device) -> tuple[bool, str]:
 def _probes(device: Device) -> Iterator[tuple[bool, str]]:
     """Afresh, on the safe paths that the device has been given."""
     if isinstance(device, PlannedDevice):
-        for probe in probes.ALL:
+        for probe in trust.probes_for(device):
             failed = trust.failures(device, probe)
             yield not failed, ": ".join([f"probe of {probe.__name__}", *failed])
 

@@ -75,14 +75,13 @@ def test_a_fault_with_no_safe_path_is_refused_by_name(planted, right, wrong, mes
 
 def test_answers_are_remembered_for_the_driver(altered, monkeypatch):
     from slang_inductor.runtime.devices import open_device
-    from slang_inductor.runtime.planned import probes
-    from slang_inductor.runtime.vulkan import device
+    from slang_inductor.runtime.planned import opening, probes
 
     target = altered(failing=["trigonometry"], name="a GPU that is opened twice")
     first = target.runtime
     monkeypatch.setattr(probes, "ALL", [lambda device: pytest.fail("It was probed again.")])
-    monkeypatch.setattr(device, "_open", device._open.__wrapped__)
-    monkeypatch.setattr(device, "_created", device.VulkanDevice)
+    for name in ("probed", "unprobed"):
+        monkeypatch.setattr(opening, name, getattr(opening, name).__wrapped__)
     open_device.cache_clear()
     assert target.runtime is not first
     assert "reorders_floats" in target.runtime.description.faults

@@ -12,6 +12,7 @@ from torch import nn
 
 import slang_inductor as si
 from slang_inductor.runtime import devices
+from slang_inductor.runtime.planned import trust
 from slang_inductor.runtime.planned.through_host import ThroughHostSide
 
 
@@ -26,8 +27,8 @@ def through_host(graphics, monkeypatch, opened, uncached):
     api, is_vulkan = sys.modules[type(real).__module__], target.name == "vulkan"
     if target not in opened:
         monkeypatch.setattr(api, "HostSide", lambda q: ThroughHostSide(q, real.torch_device))
-        monkeypatch.setattr(api, "_created", lambda each, _: type(real)(each, None))
-        opened[target] = api._open.__wrapped__(real.hardware if is_vulkan else real.adapter, None)
+        opened[target] = type(real)(real.hardware if is_vulkan else real.adapter, None)
+        trust.establish(opened[target])
     monkeypatch.setattr(
         api, "open_vulkan" if is_vulkan else "open_direct3d", lambda *_: opened[target]
     )

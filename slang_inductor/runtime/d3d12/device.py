@@ -2,8 +2,6 @@
 
 import ctypes
 import dataclasses
-import functools
-import threading
 
 import torch
 
@@ -14,7 +12,7 @@ from slang_inductor.runtime.d3d12.api import ComObject
 from slang_inductor.runtime.d3d12.commands import ListWriter, Timer
 from slang_inductor.runtime.d3d12.memory import Descriptors, Direct3DBlock
 from slang_inductor.runtime.d3d12.queue import Direct3DQueue
-from slang_inductor.runtime.planned import probes, trust
+from slang_inductor.runtime.planned import opening
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide
@@ -24,6 +22,7 @@ from slang_inductor.toolchain import dxil
 
 class Direct3DDevice(PlannedDevice):
     api = "Direct3D"
+    may_reorder_doubles = True
     queue: Direct3DQueue
 
     def __init__(self, adapter: adapters.DisplayAdapter, cuda_index: int | None) -> None:
@@ -66,26 +65,12 @@ class Direct3DDevice(PlannedDevice):
         return self.handle.create("CreateComputePipelineState", "ID3D12PipelineState", wanted)
 
 
-# Threads must not open one device twice: what one graph leaves there, another finds by address.
-_opening = threading.RLock()
+def open_direct3d(cuda_index: int | None, choice: str | None) -> PlannedDevice:
+    with opening.lock:
+        adapter = adapters.choose(adapters.listed(), choice)
+        return opening.probed(Direct3DDevice, adapter, cuda_index)
 
 
-def open_direct3d(cuda_index: int | None, choice: str | None) -> Direct3DDevice:
-    with _opening:
-        return _open(adapters.choose(adapters.listed(), choice), cuda_index)
-
-
-def open_unprobed(choice: str | None) -> Direct3DDevice:
-    """For kernels that are compiled already, whatever the probes would find."""
-    with _opening:
-        return _created(adapters.choose(adapters.listed(), choice), None)
-
-
-_created = functools.cache(Direct3DDevice)
-
-
-@functools.cache
-def _open(adapter: adapters.DisplayAdapter, cuda_index: int | None) -> Direct3DDevice:
-    device = _created(adapter, cuda_index)
-    trust.establish(device, probes.doubles)
-    return device
+def open_unprobed(choice: str | None) -> PlannedDevice:
+    with opening.lock:
+        return opening.unprobed(Direct3DDevice, adapters.choose(adapters.listed(), choice), None)

@@ -16,8 +16,6 @@ from slang_inductor.runtime.d3d12.commands import ListWriter, Timer
 from slang_inductor.runtime.planned.interface import Block, Copy, Entry, Queue
 
 _REMOVED = 2**64 - 1  # What a fence reads then.
-# A thread that has slept is slow to wake, and then runs on a cold core.
-_POLLING_SECONDS = 0.004
 
 
 @dataclass
@@ -96,7 +94,7 @@ class Direct3DQueue(Queue):
         return value
 
     def wait(self, number: int) -> None:
-        end = time.perf_counter() + _POLLING_SECONDS
+        end = time.perf_counter() + self.polling_seconds
         while (completed := self.completed()) < number:
             if not self._polls or time.perf_counter() > end:
                 # With no event this blocks. It does for one submit at a time, so Ctrl-C is seen.

@@ -30,6 +30,8 @@ class PlannedDevice(Device):
 
     api: ClassVar[str]
     """The graphics API's name, for messages."""
+    may_reorder_doubles: ClassVar[bool] = False
+    """Whether the API lets a driver add them in another order. SPIR-V's decorations forbid that."""
 
     def __init__(
         self,

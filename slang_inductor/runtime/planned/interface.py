@@ -62,6 +62,9 @@ class Stopwatch(abc.ABC):
 class Queue(abc.ABC):
     """Submits have rising numbers, and run in order. Any thread may use `completed` and `wait`."""
 
+    polling_seconds = 0.004
+    """Before `wait` sleeps. A thread that has slept is slow to wake, and runs on a cold core."""
+
     def __init__(self) -> None:
         self.submitted = 0
         self.lost: DeviceError | None = None

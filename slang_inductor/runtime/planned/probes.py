@@ -128,7 +128,7 @@ def arithmetic(device: PlannedDevice) -> list[str]:
 
 
 def doubles(device: PlannedDevice) -> list[str]:
-    """Rounding relies on a sum that is not reordered. On Vulkan, a decoration promises that."""
+    """Rounding relies on a sum that is not reordered."""
     if not device.description.has_float64:
         return []
     body = "words[0] = asuint(float(math.round(double(asfloat(words[0])))));"

@@ -1,7 +1,7 @@
 """What follows from a failed probe: a safer description of the device, or its refusal."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 
@@ -57,28 +57,32 @@ def workarounds(device: Description) -> tuple[str, ...]:
     return tuple(workaround for workaround, has_feature in had.items() if not has_feature)
 
 
+def probes_for(device: PlannedDevice) -> tuple[Probe, ...]:
+    return (*probes.ALL, probes.doubles) if device.may_reorder_doubles else probes.ALL
+
+
 def failures(device: PlannedDevice, probe: Probe) -> list[str]:
     """Nothing relies on a fused multiply-add once it is known not to be."""
     is_known = "unfused_fma" in device.description.faults
     return [name for name in probe(device) if not (is_known and name == "fused multiply-add")]
 
 
-def establish(device: PlannedDevice, *more: Probe) -> None:
+def establish(device: PlannedDevice) -> None:
     """Redescribes the device until it passes every probe. That is remembered for its driver."""
     key = device.toolchain.key(cache.package_digest(), device.name, device.description)
     if remembered := cache.load(key):
         device.redescribe(saving.loads(remembered.decode(), Description))
     else:
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            _probe(device, (*probes.ALL, *more))
+            _probe(device)
         cache.store(key, saving.dumps(device.description).encode())
     device.cache_keys[None] = {key}
     device.trim()
     device.workarounds = workarounds(device.description) + device.side.workarounds
 
 
-def _probe(device: PlannedDevice, wanted: Sequence[Probe]) -> None:
-    for probe in wanted:
+def _probe(device: PlannedDevice) -> None:
+    for probe in probes_for(device):
         while failed := failures(device, probe):
             described = device.description
             for name in failed:

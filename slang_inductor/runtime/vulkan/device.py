@@ -1,9 +1,7 @@
 """Vulkan behind the interface of `runtime/planned/`."""
 
 import dataclasses
-import functools
 import sys
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +9,7 @@ import torch
 
 from slang_inductor.codegen.shader import Shader
 from slang_inductor.errors import TargetError, UnsupportedError
-from slang_inductor.runtime.planned import trust
+from slang_inductor.runtime.planned import opening
 from slang_inductor.runtime.planned.device import PlannedDevice
 from slang_inductor.runtime.planned.interface import MemoryUse
 from slang_inductor.runtime.planned.sides import HostSide, Side
@@ -148,32 +146,18 @@ class VulkanDevice(PlannedDevice):
         return self.pipelines.create(binary, whole_subgroups)
 
 
-# Threads must not open one device twice: what one graph leaves there, another finds by address.
-_opening = threading.RLock()
-
-
-def open_vulkan(cuda_index: int | None, choice: str | None) -> VulkanDevice:
+def open_vulkan(cuda_index: int | None, choice: str | None) -> PlannedDevice:
     uuid = None
     if cuda_index is not None:
         from slang_inductor.runtime.vulkan.cuda_side import device_uuid
 
         uuid = device_uuid(cuda_index)
-    with _opening:
+    with opening.lock:
         hardware = physical.choose(physical.listed(), choice, uuid)
-        return _open(hardware, cuda_index)
+        return opening.probed(VulkanDevice, hardware, cuda_index)
 
 
-def open_unprobed(choice: str | None) -> VulkanDevice:
-    """For kernels that are compiled already, whatever the probes would find."""
-    with _opening:
-        return _created(physical.choose(physical.listed(), choice, None), None)
-
-
-_created = functools.cache(VulkanDevice)
-
-
-@functools.cache
-def _open(hardware: physical.PhysicalDevice, cuda_index: int | None) -> VulkanDevice:
-    device = _created(hardware, cuda_index)
-    trust.establish(device)
-    return device
+def open_unprobed(choice: str | None) -> PlannedDevice:
+    with opening.lock:
+        hardware = physical.choose(physical.listed(), choice, None)
+        return opening.unprobed(VulkanDevice, hardware, None)

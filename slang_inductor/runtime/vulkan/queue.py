@@ -14,8 +14,6 @@ from slang_inductor.runtime.vulkan.commands import EVERYTHING, Timestamps, copy,
 
 # Short enough that Ctrl-C is seen.
 _WAIT_NANOSECONDS = 100_000_000
-# A thread that has slept is slow to wake, and then runs on a cold core. CUDA polls too.
-_POLLING_SECONDS = 0.004
 
 
 def timeline_semaphore(device: Any, exportable: bool) -> Any:
@@ -123,7 +121,7 @@ class VulkanQueue(Queue):
         return int(value[0])
 
     def wait(self, number: int) -> None:
-        end = time.perf_counter() + _POLLING_SECONDS
+        end = time.perf_counter() + self.polling_seconds
         while self._polls and self.completed() < number and time.perf_counter() < end:
             pass
         semaphores, values = ffi.new("VkSemaphore*", self.done), ffi.new("uint64_t*", number)
