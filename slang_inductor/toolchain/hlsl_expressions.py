@@ -4,6 +4,7 @@ Slang gives every name once, and spells out each conversion. So the type of an e
 components follows from its names, with no scopes.
 """
 
+import abc
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -52,22 +53,22 @@ def _scalar_in(type_name: str) -> str:
     return re.findall(_SCALAR, type_name)[0] if is_type else ""
 
 
-class ExpressionRewriter:
+class ExpressionRewriter(abc.ABC):
     """Each hook gets operands that are rewritten already, and returns the text for the whole."""
 
-    def binary(self, left: Expression, sign: str, right: Expression, scalar: str) -> str:
-        return f"{left.text} {sign} {right.text}"
+    @abc.abstractmethod
+    def binary(self, left: Expression, sign: str, right: Expression, scalar: str) -> str: ...
 
-    def subscript(self, base: str, index: str) -> str:
-        return f"{base}[{index}]"
+    @abc.abstractmethod
+    def subscript(self, base: str, index: str) -> str: ...
 
+    @abc.abstractmethod
     def built_in(self, name: str, scalar: str) -> str:
         """The function to call, for arguments of that type."""
-        return name
 
+    @abc.abstractmethod
     def computed(self, result: Expression) -> str:
         """For the result of any operator, conversion or built-in function."""
-        return result.text
 
     def rewrite(self, code: str) -> str:
         self._scalars = {name: _scalar_in(kind) for kind, name in _DECLARATION.findall(code)}

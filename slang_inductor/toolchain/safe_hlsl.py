@@ -92,14 +92,14 @@ class _Edits(ExpressionRewriter):
             return f"{self.built_in('fmod', scalar)}({left.text}, {right.text})"
         is_known = _CONSTANT.fullmatch(right.text) and not re.search(r"\b0", right.text)
         if sign not in ("/", "%") or "int" not in scalar or is_known:
-            return super().binary(left, sign, right, scalar)
+            return f"{left.text} {sign} {right.text}"
         special = "IS_ZERO" if scalar.startswith("u") else "IS_ZERO_OR_MINUS_ONE"
         macro = "QUOTIENT" if sign == "/" else "REMAINDER"
         return f"{macro}(({left.text}), ({right.text}), {special})"
 
     def subscript(self, base: str, index: str) -> str:
         if _CONSTANT.fullmatch(index) or base.startswith("boundBuffers_"):
-            return super().subscript(base, index)
+            return f"{base}[{index}]"
         return f"{base}[inside({index}, sizeof({base}) / sizeof({base}[0]))]"
 
     def built_in(self, name: str, scalar: str) -> str:
