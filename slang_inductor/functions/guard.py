@@ -112,9 +112,10 @@ class Guard:
         self._findings[key] = finding
         if self._calls_for_forward_mode(finding):
             _log.warning(
-                "Slang's bwd_diff of %s is faulty. Its gradient needs forward mode instead, with "
-                "one pass for each component of its arguments.",
+                "Slang's bwd_diff of %s %s. Its gradient needs forward mode instead, with one pass "
+                "for each component of its arguments.",
                 self.value.signature.name,
+                "does not compile for this device" if finding is Finding.BROKEN else "is faulty",
             )
 
     def _check(self, target: str, operands: Tensors) -> Finding:

@@ -133,12 +133,12 @@ def test_loops_get_the_right_gradient_from_bwd_diff(target, caplog):
 
 def test_a_wrong_derivative_is_replaced_and_costs_no_launch(target, faulty, caplog):
     x = points(target)
-    for name, twin, more in [("broadcast", broadcast, []), ("window", window, [2])]:
-        y = getattr(faulty, name)(x, *more)
+    for twin, more, fault in [(broadcast, [], "is faulty"), (window, [2], "does not compile")]:
+        y = getattr(faulty, twin.__name__)(x, *more)
         with counting() as counted:
             gradient = torch.autograd.grad(y, x, torch.ones_like(y))
         assert_same(gradient, torch.autograd.grad(twin(x, *more).sum(), x))
-        assert counted["launches"] == 1 and f"bwd_diff of {name} is faulty" in caplog.text
+        assert counted["launches"] == 1 and f"bwd_diff of {twin.__name__} {fault}" in caplog.text
 
 
 def test_a_graph_is_checked_at_its_real_points_and_left_as_it_was(target, faulty):

@@ -53,7 +53,7 @@ def test_both_derivatives_are_right(target, caplog):
         slopes = torch.func.jvp(module.everything, points, points)
     assert_same(actual, outcome(everything, target.copy([u])))
     assert_same(slopes, torch.func.jvp(everything, points, points))
-    assert "faulty" not in caplog.text
+    assert "forward mode" not in caplog.text
 
 
 def test_one_that_is_not_steered_around_is_refused(cpu, monkeypatch):

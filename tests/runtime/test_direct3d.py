@@ -12,7 +12,7 @@ from support import absent, assert_same, counting, every_pair, present, run_pyth
 from torch._inductor.utils import fresh_cache
 
 import slang_inductor as si
-from slang_inductor.commands import doctor
+from slang_inductor.commands import check, doctor
 from slang_inductor.runtime.d3d12 import adapters, api, memory, queue
 from slang_inductor.runtime.devices import open_device
 from slang_inductor.runtime.planned.interface import Entry
@@ -260,6 +260,25 @@ def test_a_matrix_in_a_struct_is_not_transposed(d3d12, caplog):
     with d3d12.launching():
         module.turned(v, 1.0).sum().backward()
     assert v.grad.tolist() == [4, 6] and "forward mode" not in caplog.text
+
+
+def test_a_gradient_that_needs_64_bit_atomics_takes_forward_mode(d3d12, caplog):
+    module = d3d12.load("""import slangpy;
+        [Differentiable] double squared(DiffTensor<double, 1> table, int at)
+        {
+            return table[at] * table[at];
+        }""")
+    table = torch.arange(3.0).double().requires_grad_()
+    with d3d12.launching():
+        module.squared(table, torch.tensor([2, 1, 2])).sum().backward()
+    assert table.grad.tolist() == [0, 2, 8]
+    assert "bwd_diff of squared does not compile for this device" in caplog.text
+
+
+def test_doctors_check_probes_doubles_too(d3d12, monkeypatch, capsys):
+    monkeypatch.setattr(check, "CHECKS", {})
+    assert check.report(d3d12.runtime)
+    assert re.search("ok +probe of doubles", capsys.readouterr().out)
 
 
 def test_an_adapter_without_doubles(changed):
