@@ -74,7 +74,9 @@ def _formulas(captured: Captured, cases: Sequence[SizeCase]) -> Formulas:
     for symbols in ({x.symbol: x for x in captured.sizes}, *(each.symbols for each in cases)):
         for at, (symbol, size) in enumerate(symbols.items()):
             shifted = formulas.apply("add", f"${at}", -size.shift)
-            formulas.symbols[symbol] = formulas.apply("div", shifted, size.step)
+            value = formulas.apply("div", shifted, size.step)
+            known = formulas.symbols.setdefault(symbol, value)
+            assert known == value, f"{symbol} stands for two sizes"
             formulas.symbols[size.length(symbol)] = f"${at}"
     return formulas
 

@@ -38,6 +38,8 @@ from slang_inductor.program.model import Program
 
 _MOST_CASES = 16
 _MOST_SAMPLES = 4096
+# Torch numbers a symbol by a hash of its source, below 100. Two graphs' would sometimes be equal.
+_FIRST_SYMBOL = 1000
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,7 @@ def _lower(captured: Captured, request: Request, point: Sequence[int]) -> SizeCa
 def _symbol(shapes: ShapeEnv, at: int, size: Size) -> Any:
     if size.example < 2:
         return sympy.Integer(size.example)
+    shapes.unique_ids.update(range(_FIRST_SYMBOL + at))
     symbol = shapes.create_symbol(size.example, ConstantSource(f"size{at}"), DimDynamic.DYNAMIC)
     shapes.constrain_symbol_range(symbol, max(size.low, 2), size.high)
     return symbol

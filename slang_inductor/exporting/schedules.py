@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sympy
+from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from slang_inductor.codegen.generate import AnySchedule, ScheduledKernel, choose, generate
 from slang_inductor.codegen.schedules.lanes import WIDEST_ACCESS
 from slang_inductor.codegen.shader import Shader
+from slang_inductor.errors import UnsupportedError
 from slang_inductor.exported.numbers import Number
 from slang_inductor.exporting.cases import SizeCase
 from slang_inductor.exporting.families import Family
@@ -49,6 +51,21 @@ class FamilyDispatch(NamedTuple):
     work: Number
     arguments: list[Address | InScratch | Status | Number]
     waits: bool = False
+
+
+def _bounds(size: sympy.Expr, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> ValueRanges[Any]:
+    def quotient(dividend: sympy.Expr, divisor: sympy.Expr) -> sympy.Expr:
+        """The range of a divisor may have zero in it, though none of its values is."""
+        starts_at_zero = bound_sympy(divisor, ranges).lower == 0
+        return FloorDiv(dividend, sympy.Max(divisor, 1) if starts_at_zero else divisor)
+
+    bounds = bound_sympy(size.replace(FloorDiv, quotient), ranges)
+    if not (bounds.lower.is_Integer and bounds.upper.is_Integer):
+        raise UnsupportedError(
+            f"A kernel has a size of {size}, for which no bound is known. Make the sizes behind it "
+            "static, or declare them as multiples of a Dim."
+        )
+    return bounds
 
 
 class Scheduling:
@@ -153,7 +170,7 @@ class Scheduling:
         for symbol, size in self._case.symbols.items():
             high = min(size.high, max(size_class(size.example).high * scale, size.low, 2))
             ranges[symbol] = ValueRanges(min(max(size.low, 2), size.high), int(high))
-        bounds = (bound_sympy(sympy.sympify(each), ranges) for each in sizes)
+        bounds = (_bounds(sympy.sympify(each), ranges) for each in sizes)
         return tuple(
             Range(min(size_class(int(x.lower)).low, 0), size_class(max(int(x.upper), 1)).high)
             for x in bounds

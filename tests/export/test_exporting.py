@@ -210,6 +210,19 @@ def test_a_saved_program_keeps_to_the_sizes_that_it_was_traced_for(tmp_path):
     assert message in run(sanitized_runner(), tmp_path, "--sizes", 7, succeeds=False)
 
 
+def test_windows_over_padded_sizes_whose_symbols_torch_names_alike(tmp_path):
+    class Windows(nn.Module):
+        def forward(self, *a):  # This name hashes as one of the exporter's own does.
+            x = F.pad(a[0], (0, -a[0].size(1) % 4, 0, -a[0].size(0) % 4))
+            windows = x.view(x.size(0) // 4, 4, x.size(1) // 4, 4).transpose(1, 2)
+            return windows.reshape(-1, 16).softmax(1)
+
+    shapes = dict.fromkeys((0, 1), Dim.DYNAMIC(min=2, max=40))
+    si.export(Windows(), (torch.randn(9, 14),), tmp_path, ((shapes,),), PORTABLE)
+    for x in torch.randn(6, 37), torch.randn(40, 7):
+        assert_same(si.load_exported(tmp_path)(x), Windows()(x))
+
+
 def test_examples_that_are_one_tensor_and_strided_stand_for_any(tmp_path):
     def model(a, b):
         return a.t().contiguous().view(-1) - b.flatten()
