@@ -26,6 +26,8 @@ TAKING_CPU_TENSORS = {
 UNDECLARED_WRITES = dict.fromkeys(
     ("native_batch_norm", "batch_norm_update_stats"), ("running_mean", "running_var")
 )
+# These factor a contiguous matrix's transpose, and their gradients ask again whether it was one.
+_TELLING_GAPS = "_linalg_det", "_linalg_slogdet", "_linalg_solve_ex"
 
 # ATen's kernel for any device would be chosen before the fallback, and raises.
 REFUSING_OTHER_DEVICES = [*overloads("mode")]
@@ -71,7 +73,7 @@ def run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], reason: s
                 raise layouts.mixed_devices(op, value)
             return value
         if id(value) not in copies:
-            copies[id(value)] = copy = _cpu_copy(value)
+            copies[id(value)] = copy = _cpu_copy(value, name.startswith(_TELLING_GAPS))
             originals[id(copy)] = value
         return copies[id(value)]
 
@@ -95,9 +97,11 @@ def run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], reason: s
     return pytree.tree_map_only(Tensor, on_device, results)
 
 
-def _cpu_copy(tensor: Tensor) -> Tensor:
+def _cpu_copy(tensor: Tensor, keeps_gaps: bool) -> Tensor:
     """Repeated elements cross once, and stay repeated, so that a write to them is refused."""
     distinct = distinct_elements(tensor.detach()).cpu()
+    if keeps_gaps and distinct.shape == tensor.shape:
+        return distinct.new_empty_strided(tensor.shape, tensor.stride()).copy_(distinct)
     return distinct if distinct.shape == tensor.shape else distinct.expand(tensor.shape)
 
 

@@ -134,6 +134,17 @@ def test_any_other_op_runs_on_the_cpu_and_is_named_once(device, monkeypatch):
     assert ["aten.special_bessel_j0" in str(each.message) for each in seen] == [True]
 
 
+@pytest.mark.filterwarnings("ignore::slang_inductor.errors.CpuFallbackWarning")
+def test_the_gradient_of_a_factored_matrix_with_gaps_is_not_transposed():
+    def fn(*matrices):
+        a, b, c = ((each * 2)[:, ::2] for each in matrices)
+        return a.det(), b.slogdet()[1], torch.linalg.solve(c, c[0] + 1)
+
+    args = [(torch.rand(3, 6) + 2 * torch.eye(3).repeat_interleave(2, 1)) for _ in range(3)]
+    args = [each.requires_grad_() for each in args]
+    assert_same(to_cpu(outcome(fn, SLANG.copy(args))), outcome(fn, args))
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float8_e4m3fn, torch.complex128])
 def test_copies_keep_any_dtype(device, dtype):
     x = torch.randn(6, 50).to(dtype)
