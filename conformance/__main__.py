@@ -45,6 +45,11 @@ def _parser() -> argparse.ArgumentParser:
         choices=FAMILIES,
         help="make a case of every sample of these families of ops; with no name, of all six",
     )
+    add(
+        "--dynamic",
+        action="store_true",
+        help="give the samples other strides, and in the ops suite compile for symbolic sizes",
+    )
     add("--programs", type=int, default=2000, help="default: %(default)s")
     add(
         "--uncorrected",
@@ -90,6 +95,8 @@ def main() -> int:
         parser.error("--jobs, --samples and --programs must be positive")
     if flags.families is not None and flags.suite != "ops":
         parser.error("--families is for the ops suite")
+    if flags.dynamic and flags.suite not in ("ops", "eager"):
+        parser.error("--dynamic is for the ops and eager suites")
     if flags.uncorrected and flags.suite != "fuzz":
         parser.error("--uncorrected is for the fuzz suite")
     if flags.schedules_of and not (flags.target == "vulkan" and flags.schedules_of.is_file()):
@@ -102,6 +109,7 @@ def main() -> int:
         flags.target, flags.device = "d3d12" if flags.target == "d3d12" else "vulkan", "cpu"
     device = flags.device or ("cuda" if flags.target == "cuda" else "cpu")
     suite = f"{flags.suite}-uncorrected" if flags.uncorrected else flags.suite
+    suite += "-dynamic" if flags.dynamic else ""
     suite += f"-as-{flags.schedules_of.stem}" if flags.schedules_of else ""
     log = flags.log or Path("build", "conformance", f"{suite}-{flags.target}-{device}.jsonl")
     settings = Settings(
@@ -114,6 +122,7 @@ def main() -> int:
         flags.timeout,
         log,
         families=() if flags.families is None else tuple(flags.families or FAMILIES),
+        dynamic=flags.dynamic,
         uncorrected=flags.uncorrected,
         schedules_of=flags.schedules_of,
     )

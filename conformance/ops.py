@@ -19,6 +19,7 @@ import torch
 from torch._inductor import config, metrics
 from torch._inductor.graph import GraphLowering
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils import _pytree as pytree
 
 import slang_inductor as si
@@ -53,7 +54,26 @@ def samples_of(name: str, dtype: torch.dtype, settings: Settings) -> list[Any]:
     op = OPS[name]
     trains = dtype is torch.float32 and dtype in op.supported_backward_dtypes(settings.device)
     torch.manual_seed(settings.seed)
-    return [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
+    samples = [*op.sample_inputs(settings.device, dtype, requires_grad=trains)]
+    draws = random.Random(f"{settings.seed} {name} {dtype}")
+    return [_laid_out_anew(each, draws) for each in samples] if settings.dynamic else samples
+
+
+def _laid_out_anew(sample: Any, draws: random.Random) -> Any:
+    """Each tensor keeps its strides, gets gaps, or has its dimensions shuffled in memory."""
+
+    def one(leaf: Any) -> Any:
+        if not (torch.is_tensor(leaf) and leaf.layout == torch.strided and leaf.dim()):
+            return leaf
+        order = draws.sample(range(leaf.dim()), leaf.dim())
+        shuffled = torch.empty_permuted(leaf.shape, order, dtype=leaf.dtype, device=leaf.device)
+        values = leaf.detach()
+        forms = values, noncontiguous_like(values), shuffled.copy_(values)
+        return draws.choice(forms).requires_grad_(leaf.requires_grad)
+
+    given = sample.input, sample.args, sample.kwargs
+    sample.input, sample.args, sample.kwargs = pytree.tree_map(one, given)
+    return sample
 
 
 # Some ops have over a thousand samples, which would be made anew for each one's case.
@@ -126,6 +146,18 @@ def _inductor_generates(function: Callable[..., Any], arguments: Any) -> bool:
 def _judge_sample(
     op: Any, sample: Any, dtype: torch.dtype, settings: Settings, asks_inductor: bool
 ) -> Verdict:
+    verdict = _try(op, sample, dtype, settings, asks_inductor, "slang")
+    if not (settings.dynamic and verdict.outcome in ("wrong", "raised")):
+        return verdict
+    # With no code generator at all, what is left is Dynamo and AOTAutograd.
+    if _try(op, sample, dtype, settings, False, "aot_eager").outcome == verdict.outcome:
+        return Verdict("excepted", f"PyTorch's tracing has this fault without us. {verdict.detail}")
+    return verdict
+
+
+def _try(
+    op: Any, sample: Any, dtype: torch.dtype, settings: Settings, asks_inductor: bool, backend: str
+) -> Verdict:
     operator = op.get_op()
     # OpInfo's wrapper seeds the generator, which a graph cannot do. `outcomes` does it instead.
     unseeded = mock.patch.dict(
@@ -146,8 +178,9 @@ def _judge_sample(
         torch.compiler.reset()
         # Some samples make CPU tensors wherever they run, and the cuda target would refuse them.
         target = "auto" if settings.target == "cuda" else settings.target
+        options = {"target": target, "fallback_random": True} if backend == "slang" else None
         compiled = torch.compile(
-            function, backend="slang", options={"target": target, "fallback_random": True}
+            function, backend=backend, dynamic=settings.dynamic or None, options=options
         )
         launches = [si.counters()["launches"]]
 
@@ -184,7 +217,8 @@ def judge(case: str, settings: Settings) -> Verdict:
     )
     verdicts: list[Verdict] = []
     for sample in chosen:
-        asks = dtype is torch.float32 and not any(each.inductor_generates for each in verdicts)
+        is_open = not (settings.dynamic or any(each.inductor_generates for each in verdicts))
+        asks = is_open and dtype is torch.float32
         verdicts.append(_judge_sample(op, sample, dtype, settings, asks))
     worst = max(
         verdicts or [Verdict("skipped", "it has no samples")],

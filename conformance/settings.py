@@ -39,6 +39,7 @@ class Settings:
     timeout_seconds: float
     log: Path
     families: tuple[str, ...] = ()
+    dynamic: bool = False
     uncorrected: bool = False
     schedules_of: Path | None = None
 
