@@ -17,7 +17,7 @@ from torch.compiler._cache import CacheArtifactManager
 
 from slang_inductor.lowering import context
 from slang_inductor.lowering.graph import regions, wrapper
-from slang_inductor.lowering.inductor import composites, dropout, hooks, propagation
+from slang_inductor.lowering.inductor import composites, dropout, hooks, propagation, strides
 from slang_inductor.lowering.memory import writes
 from slang_inductor.lowering.ops import calls
 from slang_inductor.lowering.ops.gathers import tracing as gathers
@@ -65,7 +65,7 @@ def _fetch_saved_tensors(original: Callable[..., Any], *args: Any, **kwargs: Any
     return original(*args, **kwargs)
 
 
-# Without these, the backend would run and would sometimes be wrong.
+# Without these, the backend would run and would sometimes be wrong, or raise.
 CORRECTIONS = [
     _patch(
         "torch._functorch._aot_autograd.graph_capture:create_functionalized_fn",
@@ -116,6 +116,24 @@ CORRECTIONS = [
         "torch._inductor.ir:ReinterpretView.__post_init__",
         hooks.fix_strides,
         "A buffer's strides could still be padded after a view has copied them.",
+    ),
+    _patch(
+        "torch._inductor.ir:get_fill_order",
+        strides.fill_order,
+        "It sorts formulas as if they were numbers.",
+        when=context.active,
+    ),
+    _patch(
+        "torch._inductor.ir:Layout.is_stride_ordered",
+        strides.are_ordered,
+        "It takes the remainder of two formulas, which sympy may turn into a fraction.",
+        when=context.active,
+    ),
+    _patch(
+        "torch._inductor.ir:ExternKernel.require_strides",
+        strides.restrided,
+        "It copies with a kernel, even a dtype that kernels lack, such as a complex one.",
+        when=context.active,
     ),
     _patch(
         "torch._inductor.index_propagation:IndexPropagation.propagate_sympy",

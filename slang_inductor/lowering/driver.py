@@ -17,7 +17,7 @@ from slang_inductor import progress
 from slang_inductor.lowering import context
 from slang_inductor.lowering.inductor import decompositions
 from slang_inductor.lowering.inductor.settings import inductor_settings
-from slang_inductor.lowering.memory import aliases, layouts
+from slang_inductor.lowering.memory import aliases, offsets, saved
 from slang_inductor.lowering.ops import calls, polygamma
 from slang_inductor.lowering.ops.gathers import tracing as gathers
 from slang_inductor.lowering.ops.sorting import decompositions as sorting
@@ -70,15 +70,16 @@ def compile_graph(
 ) -> Callable[..., Any]:
     settings, slot = inductor_settings(request), "post_grad_custom_post_pass"
     targets = sorted(map(repr, request.targets.values()))
-    key = request.options, targets, calls.backwards(graph, inputs, request)
+    key = request.options, targets, calls.backwards(graph, inputs, request), offsets.guarded(graph)
     settings[slot] = _CacheKey(key, settings.get(slot, config.post_grad_custom_post_pass))
+    saved_strides = saved.SavedStrides()
 
     def compile_inner(module: torch.fx.GraphModule, examples: Sequence[Any], **kwargs: Any) -> Any:
         """A backward comes here too, perhaps much later and on another thread."""
         compilation = context.Compilation(request)
         if kwargs.get("is_backward"):
             compilation.kind = "backward"
-            examples = layouts.with_symbolic_strides(module, examples)
+            examples = saved_strides.restore(module, examples)
         elif not kwargs.get("is_inference"):
             compilation.kind = "forward"
             metadata = TracingContext.get().fw_metadata
@@ -86,12 +87,16 @@ def compile_graph(
             compilation.first_saved_output = metadata.num_forward
         if "get_decomp_fn" in kwargs:  # It goes into the cache's key, where a table cannot.
             kwargs["get_decomp_fn"] = decompositions.table
+        names = saved.result_names(module)
         with (
             progress.shown(f"fusing the {compilation.kind} graph"),
             context.compiling(compilation),
             V.set_choices_handler(_Choices()),
         ):
-            return finish(compile_fx_inner(module, examples, **kwargs), compilation)
+            compiled = compile_fx_inner(module, examples, **kwargs)
+            if (first := compilation.first_saved_output) is not None and has_module(compiled):
+                saved_strides.withhold(names, compiled.output_strides, first)
+            return finish(compiled, compilation)
 
     views = aliases.views_of(graph)
     with config.patch(settings):

@@ -95,6 +95,39 @@ def test_sizes_that_are_sums(target):
     target.check(fn, torch.randn(5, 7, 12), dynamic=True)
 
 
+@pytest.mark.dealt
+@pytest.mark.parametrize("shape", [(2, 3, 7, 5, 6), (3, 7, 5)], ids=["volumes", "no batch"])
+def test_a_convolution_whose_strides_are_products_of_differences(target, shape):
+    convolve, rank = (F.conv3d, 3) if len(shape) == 5 else (F.conv2d, 2)
+
+    def fn(x, weight, bias):
+        return convolve(x * 2, weight, bias)
+
+    args = whole(*shape), whole(4, 3, *[3] * rank), whole(4)
+    args = [each.requires_grad_() for each in args]
+    target.check(fn, *args, dynamic=True, fallbacks=["convolution"] * (not target.copies))
+
+
+def test_one_graph_trains_convolutions_that_change_the_layout(graphics):
+    def fn(x, first, second):
+        return F.conv2d(F.conv2d(x, first).relu(), second)
+
+    compiled = graphics.compile(fn, dynamic=True)
+    weights = [whole(8, 3, 2, 2).requires_grad_(), whole(4, 8, 1, 1).requires_grad_()]
+    for at, shape in enumerate([(5, 3, 6, 7), (9, 3, 11, 10)]):
+        with torch.compiler.set_stance("fail_on_recompile" if at else "default"):
+            graphics.check(fn, whole(*shape), *weights, compiled=compiled)
+
+
+def test_adaptive_pooling_to_a_size_that_changes(cpu):
+    def fn(x, size):
+        return F.interpolate(x, size, mode="area")
+
+    compiled = cpu.compile(fn, dynamic=True)
+    for size in (5, 6), (4, 5):
+        cpu.check(fn, torch.randn(2, 3, 9, 11), size, compiled=compiled)
+
+
 def expanded_then_written(x):
     view = x.expand(4, *x.shape)
     x.select(1, 0).add_(1)

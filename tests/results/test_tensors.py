@@ -109,9 +109,36 @@ def test_outputs_alias_as_in_eager(target):
 
 
 def test_as_strided_reaches_past_the_input(target):
-    target.check(
-        lambda x: x.as_strided((5, 7), (9, 1)).flatten()[::2] + 1, whole(100)[:10], exact=True
-    )
+    def fn(x, y):
+        return x.as_strided((5, 7), (9, 1)).flatten()[::2] + 1, torch.as_strided_copy(y, [9], [5])
+
+    target.check(fn, whole(100)[:10], whole(100)[:10], exact=True)
+
+
+def test_as_strideds_offset_is_the_storages_wherever_the_input_starts(target):
+    def fn(x, other):
+        return x.as_strided((2, 2), (1, 2), 3) + (other * 2).as_strided((2,), (1,), 1)
+
+    compiled = target.compile(fn)
+    for start, other_start in (4, 0), (5, 0), (0, 0), (4, 8):
+        args = torch.arange(20.0)[start:][:9], whole(20)[other_start:][:4]
+        with torch.compiler.set_stance("fail_on_recompile" if other_start else "default"):
+            target.check(fn, *args, compiled=compiled)
+
+
+def test_a_gradient_is_not_read_at_its_results_offset(target):
+    def fn(x, source, offset):
+        return torch.as_strided_scatter(x, source, (2,), (1,), offset)
+
+    x, source = whole(9)[1:].requires_grad_(), whole(2).requires_grad_()
+    target.check(fn, x, source, 2, dynamic=True)
+
+
+def test_a_complex_result_gets_eagers_strides(target):
+    def fn(x):
+        return torch.fft.ifft2(x, dim=(0, 2)), x * 2
+
+    target.check(fn, whole(6, 7, 5).permute(2, 0, 1), fallbacks=[""])
 
 
 def test_a_view_in_another_dtype_is_updated(target):

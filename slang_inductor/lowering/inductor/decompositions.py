@@ -45,9 +45,15 @@ def _index_put(
     return aten.index_put.default(x.float(), indices, values.float(), True).to(x.dtype)
 
 
+def _as_strided_copy(x: torch.Tensor, *layout: Any, **named: Any) -> torch.Tensor:
+    """As a view, it gets eager's layout, and the memory beyond its operand that it reads."""
+    return aten.as_strided.default(x, *layout, **named).clone(memory_format=torch.contiguous_format)
+
+
 # One that returns NotImplemented leaves its op whole.
 _REPLACED: dict[Any, Callable[..., Any]] = {
     **matrices.TABLE,
+    aten.as_strided_copy.default: _as_strided_copy,
     aten.index_add.default: _index_add,
     aten.index_put.default: _index_put,
     aten.index_fill.int_Scalar: _index_fill,

@@ -5,7 +5,7 @@ Inductor is free with strides, drops storage offsets, and copies a view that it 
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -13,12 +13,8 @@ import torch
 from torch._inductor import ir, lowering
 from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V
-from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import (
-    free_symbols,
-    free_unbacked_symbols,
-    statically_known_true,
-)
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from slang_inductor.lowering import context
 from slang_inductor.lowering.memory.overlaps import are_one_view
@@ -67,26 +63,6 @@ class ExactLayouts:
             return _view(node, lowered) if sharing.is_view(node) else _owner(example, lowered)
 
 
-def with_symbolic_strides(backward: GraphModule, examples: Sequence[Any]) -> list[Any]:
-    """AOTAutograd fixes all of a saved tensor's strides at the first call's if the forward gave it
-    another, even for a dimension of one element. A call at other sizes would then fail.
-    """
-
-    def traced(node: Node, given: Any) -> Any:
-        own: Any = node.meta.get("val")
-        if not _has_known_layout(own) or not free_symbols(own.stride()):
-            return given
-        axes = zip(own.shape, own.stride(), given.stride(), strict=True)
-        hint = own.fake_mode.shape_env.backed_var_to_val
-        steps = (
-            (mine, theirs) for size, mine, theirs in axes if not statically_known_true(size == 1)
-        )
-        is_same = all(sympy.sympify(mine - theirs).xreplace(hint) == 0 for mine, theirs in steps)
-        return own if is_same else given
-
-    return [*map(traced, backward.graph.find_nodes(op="placeholder"), examples)]
-
-
 def _has_known_layout(example: Any) -> bool:
     is_real = torch.is_tensor(example) and not example.is_complex()
     return is_real and example.layout == torch.strided and not free_unbacked_symbols(example)
@@ -113,11 +89,20 @@ def _view(node: Node, lowered: Any) -> Any:
         return lowered
     if example.itemsize != theirs.itemsize:
         return viewed_by_aten(viewed, example.dtype)
-    view = _reinterpreted(viewed, example, example.storage_offset() - theirs.storage_offset())
+    shift = example.storage_offset() - theirs.storage_offset() + _imagined_offset(node)
+    view = _reinterpreted(viewed, example, shift)
     if node.target is aten.as_strided.default:
         key = V.graph.name, view.get_name()
         context.current().strided_views.setdefault(key, []).append(view.get_layout())
     return lowered if are_one_view(lowered, view) else view
+
+
+def _imagined_offset(view: Node) -> Any:
+    """A result's gradient is traced at that result's offset, and arrives as a tensor of its own."""
+    is_absolute = view.target is aten.as_strided.default and view.args[3:] not in ((), (None,))
+    root = sharing.root(view)
+    is_gradient = root.op == "placeholder" and root.name.startswith("tangents")
+    return root.meta["val"].storage_offset() if is_absolute and is_gradient else 0
 
 
 def viewed_by_aten(x: Any, dtype: torch.dtype) -> Any:

@@ -158,6 +158,7 @@ def _reverse(x: Any, dims: Sequence[int]) -> Any:
 
 
 _OVERRIDES: dict[object, Callable[..., Any]] = {
+    aten._adaptive_avg_pool2d.default: pooling.adaptive_average,
     aten.avg_pool2d_backward: pooling.average_gradient,
     aten.avg_pool3d_backward: pooling.average_gradient,
     aten.cat: _concatenate,

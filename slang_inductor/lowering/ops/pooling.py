@@ -1,4 +1,4 @@
-"""The gradients of average pooling, where Inductor leaves them to ATen or gets them wrong."""
+"""Pooling and its gradients, where Inductor leaves them to ATen, raises, or gets them wrong."""
 
 import functools
 import itertools
@@ -14,6 +14,12 @@ from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv
 
 _MOST_WINDOWS = 64  # A kernel spells out each one that may cover an element.
+
+
+def adaptive_average(x: Any, size: Sequence[Any]) -> Any:
+    """Inductor fixes the operand's size, and takes the result's for a number too."""
+    numbers = [*map(V.graph.sizevars.guard_int, size)]
+    return lowering.lowerings[V.graph.current_node.target](x, numbers)
 
 
 def average_gradient(
