@@ -33,6 +33,13 @@ def test_a_slice(target, tmp_path, flags):
     assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 5
 
 
+@pytest.mark.dealt
+def test_a_slice_with_symbolic_sizes_and_other_strides(target, tmp_path):
+    conformance(target, tmp_path / "log", "ops", "--dynamic", "--samples=1", "--slice=6")
+    found = outcomes(tmp_path / "log")
+    assert set(found) <= {"kernel", "fallback", "skipped"} and found.count("kernel") >= 2
+
+
 def test_a_slice_of_eager_ops_on_the_slang_device(tmp_path):
     conformance(present("vulkan"), tmp_path / "log", "eager", "--samples=1", "--slice=20")
     found = outcomes(tmp_path / "log")
