@@ -47,6 +47,13 @@ def test_an_op_runs_on_the_device(name):
     check(fn, *make())
 
 
+def test_volumes_are_pooled_in_16_bits_which_the_cpu_cannot_do(device):
+    x = whole(1, 2, 4, 4, 6)
+    with staying_on_the_device():
+        pooled = F.avg_pool3d(x.bfloat16().to(device), 2)
+    assert_same(pooled.cpu(), F.avg_pool3d(x, 2).bfloat16())
+
+
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
 def test_a_recurrent_layer(kind):
     layer = kind(3, 3)

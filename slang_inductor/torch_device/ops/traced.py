@@ -25,7 +25,7 @@ _INDEXING = """index _unsafe_index index_select gather index_put index_put_ inde
 _LAYERS = """native_layer_norm native_layer_norm_backward native_batch_norm
     native_batch_norm_backward native_group_norm native_group_norm_backward
     max_pool2d_with_indices max_pool2d_with_indices_backward avg_pool2d avg_pool2d_backward
-    _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
+    avg_pool3d avg_pool3d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
     reflection_pad1d reflection_pad2d replication_pad1d
     replication_pad2d glu glu_backward _prelu_kernel _prelu_kernel_backward"""
 _GATHERS = """grid_sampler_2d grid_sampler_3d _embedding_bag upsample_linear1d upsample_bilinear2d
