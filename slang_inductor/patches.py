@@ -246,9 +246,9 @@ CONNECTIONS = [
         "On a GPU it sends bools and int64 to ATen for want of atomics, even if nothing is added.",
     ),
     _patch(
-        "torch._inductor.lowering:needs_fallback_due_to_atomic_add_limitations",
-        hooks.leaves_sum,
-        "It takes every device to add doubles atomically.",
+        "torch._inductor.lowering:index_put_impl_",
+        hooks.put,
+        "It takes every device to add doubles atomically, and with CPU tensors any dtype.",
     ),
 ]
 

@@ -81,6 +81,19 @@ def test_rotary_embedding(target):
     target.check(fn, torch.randn(2, 3, 9, 32), torch.randn(9, 32))
 
 
+@pytest.mark.quick
+def test_sums_of_dtypes_without_atomics_go_to_aten(target):
+    def fn(counts, flags, one, at):
+        return (
+            (counts * 2).index_put((at,), at, accumulate=True),
+            flags.index_put((at,), at > 0, accumulate=True),
+            one.index_add(0, at[:1], one),
+        )
+
+    args = torch.arange(4), torch.zeros(4).bool(), torch.tensor(3), torch.arange(9) % 3
+    assert target.check(fn, *args, fallbacks=["index_put"]).fallbacks
+
+
 BAD_ACCESSES = {
     "gather": lambda x, which: x[which] + 1,
     "scatter": lambda x, which: x.index_put_((which,), torch.ones((), device=x.device)),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._inductor import config, ir
+from torch._inductor import config, ir, lowering
 from torch._inductor.codegen import common
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from torch._inductor.graph import GraphLowering
@@ -118,8 +118,15 @@ def _cannot_add(dtype: torch.dtype) -> bool:
     return dtype is torch.float64 and not context.current().request.description.adds_doubles
 
 
-def leaves_sum(original: Original, dtype: torch.dtype) -> Any:
-    return _cannot_add(dtype) or original(dtype)
+def put(original: Original, x: Any, indices: Any, values: Any, adds: bool, **kwargs: Any) -> Any:
+    has_mask = any(each and each.get_dtype() in (torch.bool, torch.uint8) for each in indices)
+    lacks_atomics = x.get_dtype() in (torch.int64, torch.bool) or _cannot_add(x.get_dtype())
+    if has_mask or not (adds and lacks_atomics):
+        return original(x, indices, values, adds, **kwargs)
+    if x.get_size():
+        return lowering.index_put_fallback(x, indices, values, adds)
+    row = lowering.index_put_fallback(lowering.view(x, [1]), indices, values, adds)
+    return lowering.view(row, [])
 
 
 def leaves_scatter(original: Original, op: Any, reduction: str | None, *operands: Any) -> Any:
