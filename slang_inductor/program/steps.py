@@ -18,6 +18,7 @@ FUNCTIONS = (
     *("math.ceil", "math.floor", "math.log2", "math.pow", "math.sqrt", "math.trunc"),
     # On tensors. `runtime/linking.py` provides them.
     *("assert_alignment", "assert_size_stride", "assert_size_stride_grouped"),
+    "assert_tensor_metadata",
     *("copy_if_misaligned", "resolved"),
 )
 

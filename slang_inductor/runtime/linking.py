@@ -16,6 +16,14 @@ from slang_inductor.toolchain.cache import digest
 
 _guards: Any = torch._C._dynamo.guards
 
+
+def _assert_tensor_metadata(tensor: Any, shape: Any, strides: Any, dtype: Any, op: str) -> None:
+    if tensor is not None:
+        if tensor.dtype is not dtype:
+            raise RuntimeError(f"{op} gave {tensor.dtype}, and its fake kernel promised {dtype}.")
+        _guards.assert_size_stride(tensor, shape, strides, op)
+
+
 # What the text of a step may name, beside its program's own variables. Those are named after
 # ops, so no name here may be an op's.
 _NAMES = {
@@ -26,6 +34,7 @@ _NAMES = {
     "allocate_cuda": _guards._empty_strided_cuda,
     "assert_alignment": _guards.assert_alignment,
     "assert_size_stride": _guards.assert_size_stride,
+    "assert_tensor_metadata": _assert_tensor_metadata,
     "resolved": resolved,
     # Only the releases of torch that have these write them.
     "assert_size_stride_grouped": getattr(_guards, "assert_size_stride_grouped", None),

@@ -44,6 +44,7 @@ def sorted_scores(x, weight):
     return values.cumsum(0), places[1:] + x.shape[0] // 2
 
 
+@pytest.mark.quick
 def test_a_loaded_program_gives_the_same_results(target):
     args = whole(6, 8), whole(8, 5)
     with programs_run() as programs:
