@@ -127,17 +127,27 @@ def _where(at: Operation, condition: Term, a: Term, b: Term) -> Elements:
     return at.apply("select({0}, {1}, {2})", at.kind, *operands, bound=bound, wraps=True)
 
 
+def _clamp_floats(at: Operation, x: Term, low: Term | None, high: Term | None) -> Elements:
+    """On a bound the slope is 1. From torch 2.14 on it is 0, or shared if the bound is a tensor."""
+    names = "atLeast", "atMost"
+    if torch.__version__ >= "2.14.0.dev0":
+        are_tensors = isinstance(low, Tensor) or isinstance(high, Tensor)
+        names = ("greater", "lesser") if are_tensors else ("above", "below")
+    clamped = at.term(x, "float")
+    for name, bound in zip(names, (low, high), strict=True):
+        clamped = clamped if bound is None else _function(at, name, clamped, bound)
+    return clamped
+
+
 def _clamp(at: Operation, x: Term, low: Term | None = None, high: Term | None = None) -> Elements:
-    if at.kind == "float" and low is not None and high is not None:
-        return _function(at, "between", x, low, high)
+    if at.kind == "float":
+        return _clamp_floats(at, x, low, high)
     if low is not None and high is not None:
         operands = [at.term(each, at.kind) for each in (x, low, high)]
         bound = max(each.of.bound for each in operands[1:])
         return at.apply("clamp({0}, {1}, {2})", at.kind, *operands, bound=bound)
     limit = high if low is None else low
     assert limit is not None
-    if at.kind == "float":
-        return _function(at, "atMost" if low is None else "atLeast", x, limit)
     return arithmetic("minimum" if low is None else "maximum", at, x, limit)
 
 

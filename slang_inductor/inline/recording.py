@@ -5,8 +5,6 @@ tensors, whatever does not depend on the sample has simply been computed.
 """
 
 import functools
-import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -72,8 +70,8 @@ class _Recorder(TorchDispatchMode):
     def _begin(self, *arguments: Any) -> None:
         self._provenance = self._onlooker.provenance()
         # Autograd does not see the derivative of a custom Function's forward, but Slang will.
-        callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        is_custom = torch.autograd.Function.apply.__code__ in callers
+        # Forward mode is off only there, and in inference mode.
+        is_custom = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
         self._is_followed = is_custom or torch.is_grad_enabled()
         self._detached = {
             id(each)

@@ -149,6 +149,10 @@ float[C] trilinear<let C : int, let D : int, let H : int, let W : int>(
 
 [Differentiable] float atMost(float x, float high) { return select(x > high, high, x); }
 
+[Differentiable] float above(float x, float low) { return select(x <= low, low, x); }
+
+[Differentiable] float below(float x, float high) { return select(x >= high, high, x); }
+
 [Differentiable]
 float between(float x, float low, float high) { return atMost(atLeast(x, low), high); }
 

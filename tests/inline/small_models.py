@@ -83,6 +83,7 @@ def mathematics(x):
     results = [getattr(at, name)() for names, at in domains.items() for name in names.split()]
     results += x**3, positive**-2, positive**1.5, 2**small, x % 1.7, x.fmod(1.7)
     results += x.clamp(-1, 3), x.clamp(min=0), x.maximum(-x), x.atan2(positive), small.lerp(x, 0.3)
+    results += x.clamp(torch.zeros(1), torch.full([1], 3)), x.clamp_max(1)
     results += (x.detach() + 1) // (positive.detach() * 0.7), x.floor() * x
     return torch.cat([*results, 1 - -x, x - (small - x), x / (positive * positive)], -1)
 
