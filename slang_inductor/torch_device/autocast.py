@@ -25,7 +25,7 @@ _IN_32_BITS = """acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal
     upsample_nearest1d _upsample_nearest_exact1d upsample_nearest2d _upsample_nearest_exact2d
     upsample_nearest3d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d
     _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa
-    _upsample_lanczos2d_aa"""
+    _upsample_lanczos2d_aa linalg_matrix_sqrth"""
 _IN_32_BITS_UNLESS_TOLD = """prod softmax log_softmax cumprod cumsum linalg_vector_norm
     linalg_matrix_norm sum norm"""
 _IN_THE_WIDEST = """addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot

@@ -231,6 +231,7 @@ def test_an_optimizer_with_clipping(device, name):
     assert_same(to_cpu(actual), train("cpu"))
 
 
+@pytest.mark.quick
 def test_autocast_covers_the_ops_that_it_does_on_cuda():
     names = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
     missing = {*names} - {

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import INF, NAN, whole
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import slang_inductor as si
 from slang_inductor.lowering.inductor import decompositions
@@ -13,13 +14,13 @@ attend = F.scaled_dot_product_attention
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_attentions_gradient_where_a_large_number_masks_whole_rows(graphics, dtype):
-    """With three dimensions eager uses no flash kernel, which would have the same fault."""
     numbers = torch.tensor([-1e9, torch.finfo(dtype).min, 1e12, -1e30, -INF, 0])[:, None, None]
     hidden = torch.ones(20, 20, dtype=torch.bool).triu(1) | (torch.arange(20) < 3)
     mask = torch.where(hidden, numbers, 0).to(dtype)
     # Small, so that the weights' rounding to 16 bits stays within the tolerance.
     args = [(torch.randn(6, 20, 8) / 4).to(dtype).requires_grad_() for _ in "qkv"]
-    report = graphics.check(lambda *a: attend(*a) / 8, *args, mask)
+    with sdpa_kernel(SDPBackend.MATH):  # Eager's flash kernel has this fault.
+        report = graphics.check(lambda *a: attend(*a) / 8, *args, mask)
     assert sum("tiles" in kernel.schedule for kernel in report.kernels) == 3
 
 
