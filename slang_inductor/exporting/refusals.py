@@ -1,5 +1,6 @@
 """What an exported model cannot do, all in one error, with the lines of the user's code."""
 
+import os
 import re
 import traceback
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,8 @@ from slang_inductor.errors import UnsupportedError
 from slang_inductor.program.model import Program
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n\s*(.*)')
-_LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parent.parent), "<"
+LIBRARIES = f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parent.parent}{os.sep}"
+"""How the paths begin of lines that are not the user's."""
 _CONTROL_FLOW = {"cond", "switch", "while_loop", "scan", "map_impl"}
 _READS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__"}
 _READ_BY_PYTHON = "Python reads a tensor's value"
@@ -35,7 +37,7 @@ class Refusal(NamedTuple):
 def users_line(trace: str | None) -> str:
     """The innermost frame that is neither torch's nor ours."""
     frames = _FRAME.findall(trace or "")
-    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)] or frames
+    own = [frame for frame in frames if not frame[0].startswith((*LIBRARIES, "<"))] or frames
     return "{}:{}: {}".format(*own[-1]) if own else ""
 
 

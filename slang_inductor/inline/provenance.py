@@ -8,13 +8,13 @@ import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import FrameType
 
 import torch
 from torch import nn
 
-_LIBRARIES = f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent.parent}/"
+from slang_inductor.exporting.refusals import LIBRARIES
+
 _TARGET = re.compile(r"\(?(\w+)(?:\.append\(|\.\w+_\(|\[|[\w, *)]* [-+*/]?= )")
 
 
@@ -66,7 +66,7 @@ class Onlooker:
 
 
 def _is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+    return not frame.f_code.co_filename.startswith(LIBRARIES)
 
 
 @functools.lru_cache(16)

@@ -34,7 +34,6 @@ def test_values_and_derivatives(name, path, capfd):
     assert "warning" not in "".join(capfd.readouterr())
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("function", [activations, mathematics])
 def test_at_kinks_and_far_out(function, path):
     x = torch.tensor([0.0, 1, -1, 3, -3, 6, 0.5, -0.5, 2.5, 1e-3, 100, -100])

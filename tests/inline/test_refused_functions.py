@@ -1,5 +1,6 @@
 """What `export_function` refuses, and what it leaves alone."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ def path(tmp_path):
     return tmp_path / "model.slang"
 
 
+@pytest.mark.quick
 def test_all_refusals_come_at_once_with_their_lines(path):
     class Model(nn.Module):
         def __init__(self):
@@ -93,7 +95,9 @@ def test_slang_that_takes_a_whole_tensor(path):
 @pytest.mark.parametrize("suffix", [".slang", ".bin", ".json"])
 def test_files_that_are_not_ours_stay(path, suffix):
     (theirs := path.with_suffix(suffix)).write_text("mine")
-    with pytest.raises(si.SlangError, match=f"{theirs} is there, and no export wrote it"):
+    with pytest.raises(
+        si.SlangError, match=re.escape(f"{theirs} is there, and no export wrote it")
+    ):
         si.export_function(torch.sin, X, path, weights="buffer")
     assert [*path.parent.iterdir()] == [theirs] and theirs.read_text() == "mine"
 
