@@ -71,7 +71,7 @@ class Sources:
         flags: Flags,
         with_resources: bool = True,
     ) -> None:
-        self.flags, self.stem = flags, path and path.stem
+        self.flags, self.stem = flags, path.stem if path else None
         self._twins = _replacements("si_") | (_replacements("si_fast_") if fast_math else {})
         lines = ["#ifdef CPU", *(f"#define {a} {b}" for a, b in _replacements("si_cpu_").items())]
         lines += ["#endif", *(f"#undef {name}" for name in _OUR_MACROS.split())]
