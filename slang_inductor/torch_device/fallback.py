@@ -100,9 +100,11 @@ def run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], reason: s
 def _cpu_copy(tensor: Tensor, keeps_gaps: bool) -> Tensor:
     """Repeated elements cross once, and stay repeated, so that a write to them is refused."""
     distinct = distinct_elements(tensor.detach()).cpu()
-    if keeps_gaps and distinct.shape == tensor.shape:
+    if distinct.shape != tensor.shape:
+        return distinct.expand(tensor.shape)
+    if keeps_gaps:
         return distinct.new_empty_strided(tensor.shape, tensor.stride()).copy_(distinct)
-    return distinct if distinct.shape == tensor.shape else distinct.expand(tensor.shape)
+    return distinct
 
 
 def _written(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Tensor]:

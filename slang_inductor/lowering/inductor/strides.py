@@ -32,10 +32,10 @@ def are_ordered(original: Callable[..., Any], layout: ir.Layout, order: Sequence
 
 
 def restrided(original: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> Any:
-    """Inductor's own copy then has no user, and is dropped."""
+    """ATen copies a dtype that has no kernels. Inductor's own copy is then unused, and dropped."""
     first, result = len(V.graph.operations), original(x, *args, **kwargs)
-    is_copied = any(isinstance(each, ir.ComputedBuffer) for each in V.graph.operations[first:])
-    if x.get_dtype() in DTYPES or not is_copied:
+    added = V.graph.operations[first:]
+    if x.get_dtype() in DTYPES or not any(isinstance(each, ir.ComputedBuffer) for each in added):
         return result
     new, copy = (
         lowering.fallback_handler(op, add_to_fallback_set=False)

@@ -99,10 +99,11 @@ def _view(node: Node, lowered: Any) -> Any:
 
 def _imagined_offset(view: Node) -> Any:
     """A result's gradient is traced at that result's offset, and arrives as a tensor of its own."""
-    is_absolute = view.target is aten.as_strided.default and view.args[3:] not in ((), (None,))
+    if view.target is not aten.as_strided.default or view.args[3:] in ((), (None,)):
+        return 0
     root = sharing.root(view)
     is_gradient = root.op == "placeholder" and root.name.startswith("tangents")
-    return root.meta["val"].storage_offset() if is_absolute and is_gradient else 0
+    return root.meta["val"].storage_offset() if is_gradient else 0
 
 
 def viewed_by_aten(x: Any, dtype: torch.dtype) -> Any:
