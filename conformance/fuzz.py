@@ -9,10 +9,11 @@ import torch
 import slang_inductor as si
 from conformance import uncorrected
 from conformance.comparison import difference, observe, writable
-from conformance.programs import Defined, Program, draw
+from conformance.programs import Defined, Hidden, Program, draw
 from conformance.settings import Settings, Verdict, first_line
 
 _SOFTMAX_ROUNDING = 1e-3
+_HIDES = "fused attention drops a masked score, where eager adds -inf to its NaN or infinity"
 
 
 def cases(settings: Settings) -> list[str]:
@@ -26,6 +27,7 @@ def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdic
     compiled = torch.compile(
         function, backend=backend, dynamic=len(program.calls) > 1, fullgraph=True, options=options
     )
+    rounding, hides = _SOFTMAX_ROUNDING if program.rounds else 0, False
     for sizes in program.calls:
         try:
             with Defined():  # Shrinking can make a program undefined.
@@ -37,8 +39,14 @@ def _try(program: Program, settings: Settings, backend: str = "slang") -> Verdic
             actual = observe(compiled, program.leaves(sizes, settings.device))
         except Exception as error:
             return Verdict("raised", first_line(error))
-        if found := difference(actual, expected, _SOFTMAX_ROUNDING if program.rounds else 0):
-            return Verdict("wrong", found)
+        if found := difference(actual, expected, rounding):
+            with Hidden():
+                masked = observe(function, program.leaves(sizes, settings.device))
+            if difference(actual, masked, rounding):
+                return Verdict("wrong", found)
+            hides = True
+    if hides:
+        return Verdict("excepted", _HIDES)
     launched = si.counters()["launches"] > before
     return Verdict("kernel" if launched else "fallback", launched=launched)
 

@@ -110,6 +110,17 @@ class Defined(TorchDispatchMode):
         return result
 
 
+class Hidden(TorchDispatchMode):
+    """Makes a score -inf where `hiding` masks it, whatever it was, as fused attention does."""
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = op(*args, **(kwargs or {}))
+        if op is not torch.ops.aten.add.Tensor or not torch.is_tensor(mask := args[1]):
+            return result
+        is_mask = mask.equal(drawn.hiding(mask))
+        return result.masked_fill(mask.isinf(), -torch.inf) if is_mask else result
+
+
 def _size(op: Any, args: Any, kwargs: Any) -> int:
     """Of a result that broadcasting could make too large for memory."""
     if torch.Tag.pointwise not in op.tags:

@@ -1,7 +1,9 @@
 """A seeded slice of the op database and of the fuzzer, and the tools that judge runs."""
 
+import dataclasses
 import importlib
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -67,6 +69,19 @@ def test_a_run_survives_a_crash_and_resumes(cpu, tmp_path):
     conformance(cpu, log, "fuzz", "--programs=2", "--shard=1/2", "--timeout=0.01", succeeds=False)
     assert "1 crashed" in conformance(cpu, log, "fuzz", "--programs=2", succeeds=False)
     assert outcomes(log) == ["crashed", "kernel"]
+
+
+def test_only_a_masked_nan_excuses_fused_attention(monkeypatch):
+    fuzz = importlib.import_module("conformance.fuzz")
+    settings = SimpleNamespace(target=present("vulkan").name, device="cpu")
+    program = fuzz.draw("program 0.2425")
+    assert fuzz._try(program, settings).outcome == "excepted"
+
+    # Zeros for a row that is wholly masked are wrong, although they too replace a NaN.
+    statements = [(x, y.replace(") @ v", ").nan_to_num() @ v")) for x, y in program.statements]
+    faulty = dataclasses.replace(program, statements=statements).function()
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: faulty)
+    assert fuzz._try(program, settings).outcome == "wrong"
 
 
 def test_a_failing_program_shrinks():
