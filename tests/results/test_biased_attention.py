@@ -1,5 +1,7 @@
 """Attention that is written out with a bias runs in our tiles. What only looks like it does not."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -62,6 +64,43 @@ def test_it_and_its_gradients_are_eagers(graphics, fn):
     with graphics.proving():
         result = compiled(*graphics.copy(args)).cpu()
     assert result.isnan().any() and torch.equal(result.isnan(), fn(*args).isnan())
+
+
+def plain(q, k, v):
+    return (q @ k.mT).div(2.0).softmax(-1) @ v
+
+
+def masked(q, k, v, mask):
+    return (q @ k.mT / math.sqrt(q.size(-1)) + mask).softmax(-1) @ v
+
+
+def with_an_empty_row(fn, queries=40, head=8):
+    """One query's products are -inf with all the keys that it sees."""
+    q, k, v = (torch.rand(2, 3, lines, head) for lines in (queries, 40, 40))
+    if fn is plain:
+        q[1, 2, 1, 0] = -INF
+        return q, k, v
+    mask = torch.zeros(queries, 40)
+    mask[1, 2:] = k[1, 2, :2, 0] = -INF
+    return q, k, v, mask
+
+
+@pytest.mark.parametrize("fn", [plain, masked])
+@pytest.mark.parametrize(("queries", "head"), [(40, 8), (2, 8), (40, 160)])
+def test_a_row_of_infinite_products_is_nan(graphics, fn, queries, head):
+    args = with_an_empty_row(fn, queries, head)
+    assert fn(*args).isnan().any(-1).sum() == 1
+    graphics.check(fn, *args)
+
+
+def test_such_a_row_reaches_the_gradients(graphics):
+    *learnt, mask = with_an_empty_row(masked)
+    graphics.check(masked, *(each.requires_grad_() for each in learnt), mask)
+
+
+@pytest.mark.parametrize("fn", [plain, masked])
+def test_such_a_row_is_nan_after_atens_kernel_for_the_cpu(cpu, fn):
+    assert cpu.check(fn, *with_an_empty_row(fn), fallbacks=["attention"]).fallbacks
 
 
 def test_its_graph_is_cached(graphics):

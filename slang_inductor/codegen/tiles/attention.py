@@ -241,6 +241,8 @@ class _AttentionPrinter(TilePrinter):
                 accessors.number("override float slope", slope, both, "0", given, additions)
             accessors.number("float bias", node.get("bias"), both, "0")
             accessors.number("int summary", node.get("summary"), both, "0")
+            if "empty" in node.roles:
+                accessors.number("override float empty", node["empty"], (), "0")
             if "seed" in node.roles:
                 accessors.number("override float dropout", node["dropout"], (), "0")
                 accessors.number("override int64_t seed", node["seed"], (), "0")

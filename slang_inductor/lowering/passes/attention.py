@@ -27,6 +27,7 @@ from torch.fx import Graph, Node
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from slang_inductor.lowering.ops.matrices import sdpa
 from slang_inductor.lowering.passes import sharing
 from slang_inductor.lowering.passes.no_ops import are_alike
 from slang_inductor.lowering.passes.patterns import sees_every_keyword
@@ -46,7 +47,10 @@ def fuse(graph: Graph, device: torch.device | None) -> None:
     if not all(graph.find_nodes(op="call_function", target=op) for op in ops):
         return
     if config.pattern_matcher and not sharing.is_dependent_on_strides(graph):
+        users_own = {*graph.find_nodes(op="call_function", target=sdpa.forward_op)}
         _patterns(device).apply(graph)
+        for node in {*graph.find_nodes(op="call_function", target=sdpa.forward_op)} - users_own:
+            node.update_kwarg("safe", False)
 
 
 @init_once_fakemode
@@ -65,14 +69,17 @@ def _patterns(input_device: torch.device | None) -> PatternMatcherPass:
 
 
 class _KeepingNan(TorchFunctionMode, contextlib.ContextDecorator):
-    """On the CPU, ATen takes a row whose scores are all NaN for a masked one, and gives zeros."""
+    """On the CPU, ATen takes a row with no finite score for a masked one, and gives zeros."""
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **kwargs or {})
         if op is not aten.scaled_dot_product_attention or not result.is_cpu:
             return result
         query, key = (each.detach().isfinite().all(-1, keepdim=True) for each in args[:2])
-        return result * torch.where(query & key.any(-2, keepdim=True), 1, math.nan).to(result.dtype)
+        mask = args[3] if len(args) > 3 else (kwargs or {}).get("attn_mask")
+        seen = key.mT if mask is None else key.mT & (mask != -math.inf)
+        has_finite = query & seen.any(-1, keepdim=True)
+        return result * torch.where(has_finite, 1, math.nan).to(result.dtype)
 
 
 def _with_nan_for_hidden_rows(attend: Callable[..., Any]) -> Callable[..., Any]:

@@ -83,10 +83,10 @@ def attend(
             bias = bias + _over(finest, own, given if given.dtype in DTYPES else given.to(dtype))
         elif kind == "hide":
             bias = torch.where(_over(finest, own, given), -math.inf, bias)
-    # A softmax of nothing but -inf is NaN, where fused attention gives zeros.
+    # A row that is wholly masked makes every value's gradient NaN, so none of it may be skipped.
     bias = torch.where((bias == -math.inf).all(-1, keepdim=True), math.nan, bias)
     q, k, v = (x.to(dtype).reshape(*finest, *x.shape[-2:]) for x in (query, turned_key.mT, value))
-    result = sdpa.attend(range(len(finest) + 2), q, k, v, bias, dropout, scale=scale)
+    result = sdpa.attend(range(len(finest) + 2), q, k, v, bias, dropout, scale=scale, safe=False)
     return result.view(*value.shape[:-2], *result.shape[-2:])
 
 

@@ -86,7 +86,7 @@ public struct Forward<
             results.settle();
         }
 
-        // A row that is wholly masked is zero, and its logSum gives it no weights in the backward.
+        // The logSum of an empty row makes its weights in the backward zero, or NaN, like its result.
         [unroll] for (int i = 0; i < Rows / U.M; i++)
         {
             if (!(P is Unwanted)) peaks.fragments[i][0] = U.alongRows(peaks.fragments[i][0], true, scratch);
@@ -99,8 +99,8 @@ public struct Forward<
                     let total = whole.get(e);
                     let reference = references.fragments[i][0].get(e);
                     let logarithm = reference + log2(total) / toBinary<S>();
-                    references.fragments[i][0].set(e, total == 0 ? INFINITY : logarithm);
-                    factors.set(e, total == 0 ? 0 : 1 / total);
+                    references.fragments[i][0].set(e, total == 0 ? INFINITY + scores.empty() : logarithm);
+                    factors.set(e, total == 0 ? scores.empty() : 1 / total);
                     // Beside a large reference, rounding keeps little or none of log2(total).
                     // Weights from that logSum are right once they are multiplied by this.
                     let kept = exp2((logarithm - reference) * toBinary<S>());

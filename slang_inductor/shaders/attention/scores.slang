@@ -20,6 +20,8 @@ public interface IScores
     // Of the BLOCK × BLOCK biases around this one: how many are above -inf, plus ALTERED times how
     // many are not zero.
     int summary(int query, int key);
+    // The result of a row whose scores are all -inf: zero or NaN.
+    float empty() { return 0; }
     // The share of weights that are dropped, and the head's own random number.
     float dropout() { return 0; }
     int64_t seed() { return 0; }

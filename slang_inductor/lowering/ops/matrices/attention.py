@@ -74,6 +74,8 @@ class AttentionNode(AlgorithmNode):
             "value": call.value.load([*call.shared(call.value, heads), key, width]),
             "scale": ops.constant(call.scale, torch.float32),
         }
+        if call.empty and self._part == "forward":
+            found["empty"] = ops.constant(call.empty, torch.float32)
         if call.mask:
             found["bias"] = call.mask.broadcast([*heads, query, key])
         if call.summary:

@@ -69,6 +69,8 @@ class AttentionCall:
     """One for each head."""
     dropout: float = 0.0
     causal: bool = False
+    empty: float = 0.0
+    """The result of a row whose scores are all -inf: zero or NaN. Its log sum is this plus inf."""
     modified: Callable[[Position, Any], Any] | None = None
     """Replaces each scaled score, before the mask."""
     captured: tuple[str, ...] = ()

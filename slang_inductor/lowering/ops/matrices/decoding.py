@@ -138,7 +138,7 @@ class _Parts:
         weighted = over_parts("sum", lambda at, row: weight(at, row) * results.load([*row, at[-1]]))
 
         def result(at: Position) -> Any:
-            mean = ops.where(ops.eq(total(at), 0.0), 0.0, weighted(at) / total(at))
+            mean = ops.where(ops.eq(total(at), 0.0), self._call.empty, weighted(at) / total(at))
             return ops.to_dtype(mean, layout.dtype, torch.float32)
 
         return ir.Pointwise.create(

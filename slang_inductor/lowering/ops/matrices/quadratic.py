@@ -107,13 +107,15 @@ def forward(call: AttentionCall, layout: ir.FixedLayout) -> list[Any]:
 
     def weight(place: Position) -> Any:
         row = place[:-1]
-        return scores.kept(place, unless_hidden(row, raised(place) / totals.load(row), 0))
+        return scores.kept(place, unless_hidden(row, raised(place) / totals.load(row), call.empty))
 
     def log_sum(row: Position) -> Any:
         return peaks.load(row) + ops.log(totals.load(row))
 
     by_row: Sequence[Callable[[Position], Any]] = (
-        lambda row: unless_hidden(row, log_sum(row) * scores.constant(call.log_unit), math.inf),
+        lambda row: unless_hidden(
+            row, log_sum(row) * scores.constant(call.log_unit), math.inf + call.empty
+        ),
         lambda row: unless_hidden(
             row, ops.exp(log_sum(row) - peaks.load(row)) / totals.load(row), 1
         ),

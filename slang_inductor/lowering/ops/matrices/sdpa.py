@@ -34,11 +34,11 @@ _PLAIN_TENSORS = Tensor, torch.nn.Parameter, FunctionalTensor, FakeTensor
 
 # `order` lists the results' dimensions from the outermost in memory. Beside its result, the forward
 # gives each row's log sum, in units that only the kernels know, and the factor that makes up for
-# that number's rounding.
+# that number's rounding. A row whose scores are all -inf gives zeros if `safe`, and else NaN.
 _library = torch.library.Library("slang_vulkan", "DEF")
 _SHARED = """Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? seed, float dropout,
     bool causal, float scale, int[] order"""
-_library.define(f"attention({_SHARED}) -> (Tensor, Tensor, Tensor)")
+_library.define(f"attention({_SHARED}, *, bool safe=True) -> (Tensor, Tensor, Tensor)")
 _BACKWARD = f"({_SHARED}, Tensor gradient, Tensor log_sum, Tensor delta) -> (Tensor, Tensor, Tensor"
 _library.define(f"attention_backward{_BACKWARD})")
 _library.define(f"attention_backward.with_mask{_BACKWARD}, Tensor)")
@@ -53,7 +53,7 @@ def _empty(query: Tensor, like: Tensor, order: Sequence[int], dtype: torch.dtype
 
 
 @torch.library.register_fake(forward_op, lib=_library)
-def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+def _(query: Tensor, key: Tensor, value: Tensor, *rest: Any, **_: bool) -> tuple[Tensor, ...]:
     like = query.new_empty(query.size(-2), value.size(-1))
     log_sum = query.new_empty(query.shape[:-1], dtype=torch.float32)
     return _empty(query, like, rest[-1], query.dtype), log_sum, torch.empty_like(log_sum)
@@ -73,7 +73,9 @@ def _(*arguments: Any) -> tuple[Tensor, ...]:
     return *_gradients(*arguments), arguments[3].new_empty(arguments[3].shape)
 
 
-def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+def _save(
+    ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor], keyword_only_inputs: Any
+) -> None:
     ctx.save_for_backward(*inputs[:5], *output)
     ctx.settings = inputs[5:]
 
@@ -184,13 +186,14 @@ def attend(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
+    safe: bool = True,
 ) -> Tensor:
     """The operands must not broadcast. The result has that order of dimensions in memory."""
     seed = torch.randint(2**62, query.shape[:-2], device=query.device) if dropout_p else None
     scale = int(query.size(-1)) ** -0.5 if scale is None else scale
     attn_mask = None if attn_mask is None else _in_rows(torch.atleast_2d(attn_mask))
     settings = dropout_p, is_causal, scale, [*order]
-    result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings)[0]
+    result: Tensor = forward_op(query, key, value, attn_mask, seed, *settings, safe=safe)[0]
     return result
 
 

@@ -49,8 +49,9 @@ def _layouts() -> list[ir.FixedLayout]:
     return [*map(ir.FallbackKernel.tensor_to_layout, V.graph.current_node.meta["val"])]
 
 
-def forward(*arguments: Any) -> list[Any]:
+def forward(*arguments: Any, safe: bool = True) -> list[Any]:
     call, layouts = _call(arguments), _layouts()
+    call.empty = 0.0 if safe else math.nan
     if quadratic.is_needed(call, arguments[0]):
         return quadratic.forward(call, layouts[0])[:3]
     keeps_log_sums = any(user.args[1:] != (0,) for user in V.graph.current_node.users)
