@@ -74,7 +74,7 @@ def test_a_run_survives_a_crash_and_resumes(cpu, tmp_path):
 def test_only_a_masked_nan_excuses_fused_attention(monkeypatch):
     fuzz = importlib.import_module("conformance.fuzz")
     settings = SimpleNamespace(target=present("vulkan").name, device="cpu")
-    program = fuzz.draw("program 0.2425")
+    program = fuzz.draw("program 0.4179")
     assert fuzz._try(program, settings).outcome == "excepted"
 
     # Zeros for a row that is wholly masked are wrong, although they too replace a NaN.

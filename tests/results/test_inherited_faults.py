@@ -160,3 +160,9 @@ def test_a_column_that_lies_outside_one_piece_of_a_cat(target):
 
     compiled = target.compile(fn, force_pointwise_cat=True)
     target.check(fn, whole(4, 3).t(), compiled=compiled, exact=True)
+
+
+def test_a_pool_refuses_a_divisor_of_zero(target):
+    pool = torch.nn.AvgPool3d(2, divisor_override=0)
+    with pytest.raises(RuntimeError, match=r"divisor.* zero"):
+        target.compile(pool)(torch.ones(1, 1, 2, 2, 2, device=target.device))

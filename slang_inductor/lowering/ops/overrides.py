@@ -160,6 +160,7 @@ def _reverse(x: Any, dims: Sequence[int]) -> Any:
 _OVERRIDES: dict[object, Callable[..., Any]] = {
     aten._adaptive_avg_pool2d.default: pooling.adaptive_average,
     aten.avg_pool2d_backward: pooling.average_gradient,
+    aten.avg_pool3d: pooling.check_divisor,
     aten.avg_pool3d_backward: pooling.average_gradient,
     aten.cat: _concatenate,
     aten.div: _divide,

@@ -13,6 +13,8 @@ from torch._inductor import ir, lowering
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import FloorDiv
 
+from slang_inductor.errors import ArgumentError
+
 _MOST_WINDOWS = 64  # A kernel spells out each one that may cover an element.
 
 
@@ -20,6 +22,12 @@ def adaptive_average(x: Any, size: Sequence[Any]) -> Any:
     """Inductor fixes the operand's size, and takes the result's for a number too."""
     numbers = [*map(V.graph.sizevars.guard_int, size)]
     return lowering.lowerings[V.graph.current_node.target](x, numbers)
+
+
+def check_divisor(*arguments: Any) -> None:
+    """Torch 2.11 traces three axes with a divisor of zero, which Inductor takes for none."""
+    if arguments[6:] == (0,):
+        raise ArgumentError("The divisor_override of avg_pool3d must not be zero.")
 
 
 def average_gradient(
