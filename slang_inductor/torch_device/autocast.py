@@ -82,10 +82,11 @@ def _flex_attention(*args: Any) -> Any:
 
 
 def install_for_flex_attention() -> None:
-    """Its kernels are kept in Python, apart from the dispatcher's."""
+    """Its kernels are kept in Python, apart from the dispatcher's. Newer releases bring their own."""
     key = getattr(torch._C.DispatchKey, KEY)
-    flex_attention.py_impl(key)(_flex_attention)
-    flex_attention_backward.fallthrough(key)
+    if not flex_attention.has_kernel_for_dispatch_key(key):
+        flex_attention.py_impl(key)(_flex_attention)
+        flex_attention_backward.fallthrough(key)
 
 
 _POLICIES: dict[str, _Policy] = {

@@ -14,6 +14,7 @@ from slang_inductor.runtime.buffers import reach, span
 from slang_inductor.runtime.streamed import device as streamed
 
 DEVICE = streamed.DEVICE
+# Its sizes must be a plain tuple: torch 2.16 refuses a torch.Size.
 reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
 share_storage = torch._C._is_alias_of  # type: ignore[attr-defined]
 

@@ -54,7 +54,7 @@ def _read(source: Tensor, into: Tensor | None = None) -> Tensor:
     if span(source) > max(2 * source.nbytes, _SPARE_BYTES):
         _move(compact := torch.empty_like(source), source)
         source = _with_signs_of(
-            source, layouts.reinterpret(compact, source.shape, compact.stride())
+            source, layouts.reinterpret(compact, (*source.shape,), compact.stride())
         )
     layout = source.shape, source.stride()
     fits = into is not None and into.is_cpu and layouts.is_dense(into) and _alike(into, source)
@@ -181,7 +181,7 @@ def _concatenate(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     strides = layouts.strides_in(shape, _common_format(tensors))
     result, done = layouts.empty(shape, strides, dtype), 0
     for part in parts:
-        place = layouts.reinterpret(result, part.shape, strides, done * strides[dim])
+        place = layouts.reinterpret(result, (*part.shape,), strides, done * strides[dim])
         (_move if part.dtype is dtype else copy)(place, part)
         done += part.shape[dim]
     return result
