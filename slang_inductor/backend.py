@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from slang_inductor import patching, progress
 from slang_inductor.errors import SlangError, UnsupportedError
+from slang_inductor.graph_breaks import in_one_line
 from slang_inductor.runtime.observer import observers
 
 _OLDEST_TORCH = "2.11"
@@ -77,7 +78,7 @@ class _Backend:
             from slang_inductor import compiling, warm_starts
 
             ending = getattr(graph, "compile_subgraph_reason", None)
-            reason = ending.reason.partition("\n")[0] if ending and ending.graph_break else None
+            reason = in_one_line(ending.reason) if ending and ending.graph_break else None
 
             def compile_it() -> Callable[..., Any]:
                 compiled = compiling.compile_graph(graph, example_inputs, mode, options or {})

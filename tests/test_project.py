@@ -15,10 +15,10 @@ from slang_inductor.commands import check
 
 PACKAGE = ROOT / "slang_inductor"
 # Each may import only from those before it.
-LAYERS = """errors stats progress options contents plain_data ir description dtypes planning program
-    codegen toolchain tuning debugging runtime exported functions lowering patching patches
-    compiling warm_starts ahead_of_time exporting inline torch_device backend calling report
-    preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
+LAYERS = """errors stats progress graph_breaks options contents plain_data ir description dtypes
+    planning program codegen toolchain tuning debugging runtime exported functions lowering
+    patching patches compiling warm_starts ahead_of_time exporting inline torch_device backend
+    calling report preserving autotuning testing commands __main__ __init__""".split()  # noqa: SIM905
 WITHOUT_TORCH = ("plain_data", "ir", "description", "planning", "program", "codegen", "toolchain")
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

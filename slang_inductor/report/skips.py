@@ -11,6 +11,7 @@ from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list, reset_code
 from torch._dynamo.convert_frame import input_codes
 from torch._dynamo.utils import counters
 
+from slang_inductor.graph_breaks import in_one_line
 from slang_inductor.report.summary import Report
 
 # Dynamo calls torch's own modules from a function of its own, which it does not trace again.
@@ -40,7 +41,7 @@ def explained(fn: Any, report: Report) -> Iterator[None]:
     yield
     if report.graphs and _functions_given_up() == given_up:
         return
-    reasons = [*dict.fromkeys(message.partition("\n")[0] for message in _reasons() - earlier)]
+    reasons = [*dict.fromkeys(map(in_one_line, _reasons() - earlier))]
     if isinstance(fn, torch.nn.Module) and not report.graphs:
         reasons = _by_module[fn] = reasons or _by_module.get(fn, [])
     report.graph_breaks += [reason for reason in reasons if reason not in report.graph_breaks]

@@ -5,6 +5,7 @@ import difflib
 import re
 from pathlib import Path
 
+from slang_inductor.graph_breaks import for_a_snapshot
 from slang_inductor.report.model import GraphReport
 from slang_inductor.report.summary import Report
 
@@ -34,7 +35,7 @@ def _graph(graph: GraphReport, version: int) -> list[str]:
 
 def describe(report: Report, version: int = FORMAT_VERSION) -> list[str]:
     lines = [_HEAD.format(version)]
-    lines += [f"graph break: {re.sub(r'0x[0-9a-f]+', '0x', why)}" for why in report.graph_breaks]
+    lines += [f"graph break: {for_a_snapshot(why)}" for why in report.graph_breaks]
     for graph in report.graphs:
         lines += [f"{graph.kind} graph", *(f"  {line}" for line in _graph(graph, version))]
     return lines

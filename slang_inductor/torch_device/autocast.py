@@ -82,7 +82,7 @@ def _flex_attention(*args: Any) -> Any:
 
 
 def install_for_flex_attention() -> None:
-    """Its kernels are kept in Python, apart from the dispatcher's. Newer releases bring their own."""
+    """Its kernels are kept in Python, apart from the dispatcher's. Torch 2.16 has its own."""
     key = getattr(torch._C.DispatchKey, KEY)
     if not flex_attention.has_kernel_for_dispatch_key(key):
         flex_attention.py_impl(key)(_flex_attention)

@@ -50,6 +50,11 @@ def test_a_write_that_is_wrongly_in_place_is_caught(target, monkeypatch, refused
 
 def test_a_read_that_is_put_off_is_caught(target, monkeypatch, refused):
     monkeypatch.setattr(writes, "compute_readers", lambda *_: None)
+    # Torch 2.16 finds these readers itself.
+    monkeypatch.setattr(
+        "torch._inductor.graph.GraphLowering.mark_buffer_mutated",
+        lambda graph, name: graph.mutated_buffers.add(name),
+    )
     with refused("after a write"):
         run(target, "A read through a dtype view, then a write")
 

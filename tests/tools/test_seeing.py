@@ -10,7 +10,10 @@ from support import counting, run_python, whole
 from torch._inductor.utils import fresh_cache
 
 import slang_inductor as si
+from slang_inductor import graph_breaks
 from slang_inductor.codegen.printing import expressions
+from slang_inductor.report.summary import Report
+from slang_inductor.testing import snapshots
 
 
 def stepped(x, total):
@@ -168,6 +171,13 @@ def test_explain_says_why_dynamo_left_a_function_to_eager(cpu, fn, reason):
         report = si.explain(fn, torch.ones(3, 2, 4))
         assert len(report.graph_breaks) == 1 and reason in repr(report)
         assert reason in report._repr_html_()
+
+
+def test_a_delayed_break_has_its_cause_but_not_in_a_snapshot():
+    title = "Unsupported function call (delayed)"
+    line = graph_breaks.in_one_line(f"{title}\n  Explanation: f. Reason: GRU\n  Hint")
+    assert line == f"{title}: GRU"
+    assert snapshots.describe(Report(graph_breaks=[line]))[1:] == [f"graph break: {title}"]
 
 
 def test_a_kernel_without_a_reference_is_reported(cpu, caplog):
