@@ -52,6 +52,7 @@ _ROUNDING = {
         "addr bfloat16",
         "addr float16",
         "diff bfloat16",
+        "diff float16",
         "nn.functional.conv1d bfloat16",
         "nn.functional.conv_transpose2d bfloat16",
         "nn.functional.conv_transpose2d float16",
