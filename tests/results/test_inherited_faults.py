@@ -171,3 +171,11 @@ def test_a_pool_refuses_a_divisor_of_zero(target):
     pool = torch.nn.AvgPool3d(2, divisor_override=0)
     with pytest.raises(RuntimeError, match=r"divisor.* zero"):
         target.compile(pool)(torch.ones(1, 1, 2, 2, 2, device=target.device))
+
+
+def test_a_result_keeps_its_strides_when_a_cat_of_a_split_is_removed(target):
+    def fn(x):
+        joined = torch.cat(x.split([1, 2], 1), 1)
+        return joined, joined[1:].copy_(joined[:-1].clone())
+
+    target.check(fn, whole(100)[1:].view(3, 33).t(), exact=True)

@@ -33,6 +33,17 @@ def example_updater(module: GraphModule) -> Callable[[], Any]:
     return FakeTensorUpdater(module.graph if takes_graph else module).incremental_update
 
 
+def keep_traced_examples(graph: Graph) -> None:
+    """From torch 2.14, a `cat` of a `split` that is removed would take its operand's example.
+
+    Results and views are laid out by the examples, so those must stay as they were traced.
+    """
+    for node in graph.nodes:
+        if getattr(node.target, "_inductor_lowering_output_metadata_is_input", None) is not None:
+            traced = node.meta["val"]
+            node.target._inductor_lowering_output_metadata_fn = lambda *_, x=traced, **__: x
+
+
 def bind_current_device(graph: Graph) -> None:
     """Newer releases can trace without naming a device, and cannot lower such a graph."""
     if bind := getattr(post_grad, "respecialize_current_device_nodes", None):

@@ -83,6 +83,7 @@ def after_autograd(module: GraphModule, is_inference: bool) -> None:
         no_ops.remove(graph)
         post_grad.remove_assert_ops(graph)
     patterns.apply_after_autograd(graph)
+    compat.keep_traced_examples(graph)
     shared_heads.read_in_place(graph)
     quantised.spell_out(graph)
     _run_users_passes(config.post_grad_custom_post_pass, graph, is_inference)
