@@ -153,3 +153,12 @@ def test_a_returned_view_of_a_written_argument(target, fn):
     for offset, shape in [(7, (3, 4, 5)), (9, (6, 8, 2))]:
         x = torch.randn(200)[offset:][: shape[0] * shape[1] * shape[2]].view(shape)
         target.check(fn, x.permute(2, 1, 0), compiled=compiled)
+
+
+def test_a_constant_index_whose_sign_depends_on_a_size(target):
+    def fn(x):
+        return x[torch.full((5,), 2, device=x.device) % x.size(0) - x.size(0)]
+
+    compiled = target.compile(fn, dynamic=True)
+    for rows in (7, 2):
+        target.check(fn, torch.randn(rows, 8), compiled=compiled, exact=True)

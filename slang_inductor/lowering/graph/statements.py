@@ -185,6 +185,8 @@ class _Reader:
                 return s.Formula(_SIGNS[type(word)], self._all([first, rest]))
             case ast.IfExp(condition, chosen, otherwise):
                 return s.Formula("choose", self._all([condition, chosen, otherwise]))
+            case ast.Call(ast.Name("Where"), operands):  # Inductor prints it, and never defines it.
+                return s.Formula("choose", self._all(operands))
             case ast.Subscript(whole, position):
                 return s.Formula("item", self._all([whole, position]))
             case ast.Call():
