@@ -103,6 +103,23 @@ def test_such_a_row_is_nan_after_atens_kernel_for_the_cpu(cpu, fn):
     assert cpu.check(fn, *with_an_empty_row(fn), fallbacks=["attention"]).fallbacks
 
 
+@pytest.mark.parametrize(("queries", "head"), [(40, 8), (2, 8), (40, 160)])
+def test_a_wholly_masked_row_is_nan_whoever_attends(target, queries, head):
+    """In 16 bits, since Inductor's patterns leave CUDA's float32 alone."""
+    operands = [torch.rand(2, 3, lines, head).half() for lines in (queries, 40, 40)]
+    mask = torch.zeros(queries, 40).half()
+    mask[1] = -INF
+    result = target.run(masked, *target.copy([*operands, mask]), fallbacks=["attention"])
+    expected = masked(*(each.float() for each in operands), mask).half()
+    torch.testing.assert_close(result.cpu(), expected, equal_nan=True)
+
+
+def test_our_attention_needs_no_second_pass_for_such_rows():
+    programs = ahead_of_time.programs(plain, with_an_empty_row(plain), h100("vulkan"))
+    assert algorithms(programs) == ["attention"]
+    assert sum(len(program.kernels) for program in programs) == 1
+
+
 def test_its_graph_is_cached(graphics):
     def fn(q, k, v, bias):
         return (q @ k.mT + bias).softmax(-1) @ v

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ from torch.fx import Graph, Node
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from slang_inductor.lowering import context
 from slang_inductor.lowering.ops.matrices import sdpa
 from slang_inductor.lowering.passes import sharing
 from slang_inductor.lowering.passes.no_ops import are_alike
@@ -62,39 +63,35 @@ def _patterns(input_device: torch.device | None) -> PatternMatcherPass:
             ours = {
                 "pass_dicts": patterns,
                 "extra_check": functools.partial(_is_the_same, given),
-                "replace_fn": _with_nan_for_hidden_rows(_KeepingNan()(given["replace_fn"])),
+                "replace_fn": _KeepingNan()(given["replace_fn"]),
             }
             gen_register_replacement(name, **given | ours)
     return patterns
 
 
 class _KeepingNan(TorchFunctionMode, contextlib.ContextDecorator):
-    """On the CPU, ATen takes a row with no finite score for a masked one, and gives zeros."""
+    """A softmax of nothing but -inf is NaN, where ATen's fused attention gives zeros."""
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **kwargs or {})
-        if op is not aten.scaled_dot_product_attention or not result.is_cpu:
+        kwargs = kwargs or {}
+        result = op(*args, **kwargs)
+        if op is not aten.scaled_dot_product_attention:
             return result
-        query, key = (each.detach().isfinite().all(-1, keepdim=True) for each in args[:2])
-        mask = args[3] if len(args) > 3 else (kwargs or {}).get("attn_mask")
-        seen = key.mT if mask is None else key.mT & (mask != -math.inf)
-        has_finite = query & seen.any(-1, keepdim=True)
+        request = context.traced()
+        if request and sdpa.is_covered(request.description, request.main, args, kwargs):
+            return result
+        mask = kwargs.get("attn_mask")
+        seen = None if mask is None else mask != -math.inf
+        # On a GPU, reading the queries and the keys again would cost too much.
+        if result.is_cpu:
+            query, key = (each.detach().isfinite().all(-1, keepdim=True) for each in args[:2])
+            seen = key.mT if seen is None else key.mT & seen
+            has_finite = query & seen.any(-1, keepdim=True)
+        elif seen is None:
+            return result
+        else:
+            has_finite = seen.any(-1, keepdim=True)
         return result * torch.where(has_finite, 1, math.nan).to(result.dtype)
-
-
-def _with_nan_for_hidden_rows(attend: Callable[..., Any]) -> Callable[..., Any]:
-    """A softmax of nothing but -inf is NaN, where fused attention gives zeros."""
-    names = [*inspect.signature(attend).parameters]
-    if not (masks := [at for at, name in enumerate(names) if name in _MASKS]):
-        return attend
-
-    @functools.wraps(attend)
-    def replacement(*args: Any) -> Any:
-        (result, *others), spec = pytree.tree_flatten(attend(*args))
-        hidden = (args[masks[0]] == -math.inf).all(-1, keepdim=True)
-        return pytree.tree_unflatten([torch.where(hidden, math.nan, result), *others], spec)
-
-    return replacement
 
 
 def _is_the_same(given: Mapping[str, Any], match: Match) -> bool:
