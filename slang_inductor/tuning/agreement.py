@@ -87,4 +87,15 @@ def _piece_agrees(found: Tensor, wanted: Tensor, tolerance: float) -> bool:
     # Below the smallest normal number, rounding no longer shrinks with the value.
     least = torch.finfo(wanted.dtype).smallest_normal
     bound = tolerance * rounding_scale(found, wanted).clamp(min=least)
-    return bool(within(found, wanted, bound).all())
+    return bool(within(found, wanted, bound.clamp(min=_hidden_rounding(wanted))).all())
+
+
+def _hidden_rounding(wanted: Tensor) -> float:
+    """16 bits hide float32's rounding, so the only element that differs may be one that cancels.
+
+    Each magnitude counts once, and the largest not at all, so that masks are not typical.
+    """
+    if wanted.itemsize > 2:
+        return 0
+    magnitudes = wanted.float().abs().nan_to_num(0, 0).unique()
+    return _TOLERANCES[DType.FLOAT32] * float(magnitudes[max(len(magnitudes) - 2, 0) // 2])

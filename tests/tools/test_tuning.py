@@ -8,13 +8,13 @@ import logging
 import pytest
 import torch
 import torch.nn.functional as F
-from support import ROOT, assert_same, counting, present, run_python, whole
+from support import INF, ROOT, assert_same, counting, present, run_python, whole
 from torch import nn
 from torch._inductor.utils import fresh_cache
 
 import slang_inductor as si
 from slang_inductor.codegen.generate import generate
-from slang_inductor.tuning import candidates, records, search, variants
+from slang_inductor.tuning import agreement, candidates, records, search, variants
 
 TUNE = {"mode": "max-autotune-no-cudagraphs"}
 
@@ -112,6 +112,18 @@ def test_a_candidate_that_fails_or_disagrees_is_dropped(gpu, monkeypatch, caplog
     [kernel] = check_tuned(gpu, softmax, torch.randn(2000, 2048)).kernels
     assert kernel.schedule == str(next(iter(seen)))
     assert "did not compile" in caplog.text and "its result differs" in caplog.text
+
+
+@pytest.mark.parametrize("masks", [(), (-1e9,), (-1e4, -1e9, -INF)])
+@pytest.mark.parametrize(("error", "is_rounding"), [(3e-7, True), (1e-2, False)])
+def test_in_16_bits_one_sum_that_cancels_may_be_all_that_differs(masks, error, is_rounding):
+    wanted = torch.randn(64, 768).bfloat16()
+    for at, mask in enumerate(masks):
+        wanted[:, 20 + at :: len(masks)] = mask
+    wanted[5, 7] = 5e-6
+    found = wanted.clone()
+    found[5, 7] += error
+    assert agreement._piece_agrees(found.flatten(), wanted.flatten(), 3e-2) == is_rounding
 
 
 def masked_sums(x, hidden):
