@@ -47,6 +47,7 @@ def _workarounds(macros: str) -> tuple[str, ...]:
     """GCC before 11.4, and 12 before 12.3, adds up integers wrongly once it has unrolled the loop
     over lanes (its bug 107212). Any GCC may jam two such loops into one that it cannot vectorise,
     and threads jumps through a clamp, which then takes three times the vector instructions.
+    On x86 it may leave out the padding that aligns an array in the red zone, and then crash.
     """
     version = tuple(
         int(number)
@@ -57,7 +58,8 @@ def _workarounds(macros: str) -> tuple[str, ...]:
         return ()
     affected = version < (11, 4) or (12, 0) <= version < (12, 3)
     always = "-fno-loop-unroll-and-jam", "-fno-thread-jumps"
-    return *always, *(["-fdisable-tree-cunrolli"] if affected else [])
+    on_x86 = ["-mno-red-zone"] if "__x86_64__" in macros else []
+    return *always, *on_x86, *(["-fdisable-tree-cunrolli"] if affected else [])
 
 
 class SystemCompiler(CppCompiler):

@@ -174,3 +174,13 @@ def test_the_mean_beside_a_variance_of_nothing_is_nan(target):
         return [each + 1 for each in (*torch.var_mean(x), *torch.std_mean(x, 0))]
 
     target.check(fn, torch.empty(0, 5), fallbacks=["var_mean"])
+
+
+def test_sums_on_the_stack_are_aligned(cpu):
+    """With AVX-512, GCC 12 put these 80 bytes 8 off, and cleared them with an aligned store."""
+
+    def fn(x):
+        sums = torch.zeros_like(x).sum(0)
+        return x[0, :2].index_put((torch.arange(20) % 2,), sums, accumulate=True)
+
+    cpu.check(fn, torch.rand(20, 20))
