@@ -65,8 +65,10 @@ def pytest_collection_modifyitems(config, items):
             dropped |= {item for item in items if item.get_closest_marker("swept")}
         config.hook.pytest_deselected(items=[*dropped])
         items[:] = [item for item in items if item not in dropped]
-    # The slang device stays for the whole process, where it breaks CUDA's backward.
-    items.sort(key=lambda item: "device" in item.path.parts[-2:-1])
+    # These open devices that stay for the whole process. SlangPy's own breaks cuDNN's attention
+    # with large heads, and the slang device breaks CUDA's backward.
+    late = {"inline": 1, "device": 2}
+    items.sort(key=lambda item: late.get(item.path.parent.name, 0))
 
 
 def _dealt_to_the_other_target(items):
